@@ -1,0 +1,29 @@
+# Needs only python3 and make. uv is installed into .tools, and the project into .venv.
+UV := .tools/bin/uv
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install demo test lint
+
+install: $(INSTALLED)
+
+demo: install
+	$(BIN)/herbx demo
+
+test: install
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(UV):
+	python3 -m venv .tools
+	.tools/bin/pip install --quiet 'uv==0.14.*'
+
+# --inexact keeps optional groups that were added by hand, such as the TensorRT builder.
+$(INSTALLED): pyproject.toml uv.lock | $(UV)
+	$(UV) sync --locked --inexact --extra cloud --python '>=3.11'
+	touch $@

@@ -1,0 +1,68 @@
+"""What every command shares: the home folder, and output in which users' text stays text."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+
+stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+stderr = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+
+def home() -> Path:
+    """Where state lives: `cloud/`, `agent/` and `cache/` are beneath it."""
+    return Path(os.environ.get("HERBX_HOME") or "~/.herbx").expanduser()
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, ensure_ascii=False), flush=True)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = (Column(Text(title), overflow="fold") for title in header)
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text("" if cell is None else str(cell)) for cell in row))
+    stdout.print(table, soft_wrap=False)
+
+
+def percent(share: float | None) -> str:
+    return "n/a" if share is None else f"{share:.1%}"
+
+
+@contextmanager
+def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
+    """Yield `report(stage, done, total)`, which draws a bar for each stage on standard error."""
+    from rich import progress
+
+    bars = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        console=stderr,
+        redirect_stdout=False,
+    )
+    tasks: dict[str, progress.TaskID] = {}
+
+    def report(stage: str, done: int, total: int) -> None:
+        if stage not in tasks:
+            bars.start()
+            tasks[stage] = bars.add_task(stage)
+        bars.update(tasks[stage], completed=done, total=total)
+
+    try:
+        yield report
+    finally:
+        if tasks:
+            bars.stop()

@@ -1,0 +1,84 @@
+"""A bundle's manifest: everything about a model but its graph.
+
+The version number is not here. The registry gives it after the bundle is sealed.
+"""
+
+from typing import Literal
+
+from pydantic import AwareDatetime, Field, PositiveInt, model_validator
+
+from herbx_protocol.base import Message, Name, Sha256
+from herbx_protocol.verdicts import ErrorCounts
+
+BUNDLE_FORMAT = 1
+
+
+class Preprocessing(Message):
+    """How a specimen becomes the graph's input, `size_px` square."""
+
+    crop: Literal["own-extent"] = "own-extent"
+    size_px: PositiveInt = Field(le=1024)
+
+
+class Thresholds(Message):
+    """When a prediction becomes a verdict instead of a referral."""
+
+    temperature: float = Field(gt=0)
+    """Logits are divided by this before the softmax."""
+    authentic: float = Field(ge=0.5, le=1)
+    """The authentic class's probability must be above this for `authentic`."""
+    counterfeit: float = Field(ge=0.5, le=1)
+    """The other classes' summed probability must be above this for `counterfeit`."""
+    distance: float | None = Field(default=None, gt=0)
+    """A specimen further than this from the training seeds is unfamiliar."""
+
+
+class Scores(Message):
+    """A bundle's results on labelled specimens. Shares run from 0 to 1."""
+
+    specimens: int
+    accuracy: float
+    """The share whose most probable class is right, referred or not."""
+    confusion: dict[Name, dict[Name, int]]
+    """Counts by true class, then by most probable class."""
+    counts: ErrorCounts
+    missed: float | None
+    """Counterfeits called authentic. None when there was no counterfeit."""
+    false_alarms: float | None
+    """Authentic seeds called counterfeit. None when there was no authentic seed."""
+    referred: float
+
+
+class Lineage(Message):
+    """Enough to train the same model again."""
+
+    recipe: Name
+    seed: int
+    snapshot: Sha256
+    trained_at: AwareDatetime
+    herbx_version: str
+
+
+class Manifest(Message):
+    format: int = BUNDLE_FORMAT
+    name: Name
+    classes: tuple[Name, ...] = Field(min_length=2)
+    authentic: Name
+    synthetic: bool = False
+    """Trained on rendered seeds: whatever shows this model must say so."""
+    preprocessing: Preprocessing
+    thresholds: Thresholds
+    held_out: Scores
+    """Measured on specimens that neither training nor calibration saw."""
+    same_lot: bool
+    """Held-out specimens share lots with the training ones, so the scores are optimistic."""
+    caveats: tuple[str, ...] = ()
+    lineage: Lineage
+
+    @model_validator(mode="after")
+    def _check_classes(self) -> "Manifest":
+        if len(set(self.classes)) != len(self.classes):
+            raise ValueError(f"classes {self.classes} repeat a name")
+        if self.authentic not in self.classes:
+            raise ValueError(f"the authentic class {self.authentic!r} is not in {self.classes}")
+        return self

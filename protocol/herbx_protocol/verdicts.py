@@ -1,0 +1,50 @@
+"""What a model says of one specimen, and how often it has been right."""
+
+from typing import Literal, NamedTuple
+
+from pydantic import NonNegativeInt
+
+from herbx_protocol.base import Message, Name
+
+Verdict = Literal["authentic", "counterfeit", "refer"]
+Reason = Literal["uncertain", "unfamiliar", "cut-off", "not-separable", "model-failure"]
+
+
+class Box(NamedTuple):
+    """A rectangle in pixels of the upright photo."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+
+
+class Prediction(Message):
+    """`label` is the most probable class even when the verdict is `refer`; `reason` says why."""
+
+    box: Box
+    label: Name
+    probabilities: dict[Name, float]
+    verdict: Verdict
+    reason: Reason | None = None
+    unfamiliarity: float | None = None
+    """Distance from the training seeds, where above 1 is unfamiliar. None if not measured."""
+
+
+class VerdictCounts(Message):
+    """How many specimens got each verdict."""
+
+    authentic: NonNegativeInt = 0
+    counterfeit: NonNegativeInt = 0
+    refer: NonNegativeInt = 0
+
+    @property
+    def total(self) -> int:
+        return self.authentic + self.counterfeit + self.refer
+
+
+class ErrorCounts(Message):
+    """Verdicts on specimens whose truth is known. Counts, so that their uncertainty is kept."""
+
+    of_authentic: VerdictCounts
+    of_counterfeit: VerdictCounts

@@ -1,0 +1,36 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    MLFLOW_MODEL_CATALOG_URI="",
+    ORT_DISABLE_TELEMETRY="1",
+)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail on any skip but a GPU test's")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips") and "gpu" not in item.keywords:
+        report.outcome = "failed"
+        report.longrepr = f"only GPU tests may skip here: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def herbx_home(tmp_path_factory, monkeypatch):
+    """No test touches the user's own home."""
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HERBX_HOME", str(home))
+    return home

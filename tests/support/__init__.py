@@ -1,0 +1,1 @@
+"""Real parts and sample data that several test folders share."""

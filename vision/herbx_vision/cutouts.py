@@ -1,0 +1,87 @@
+"""A specimen apart from its frame: what is uploaded, labelled, trained on and classified.
+
+Stations and the trainer both go frame → `cut` → `to_input`, so a model is trained on exactly what
+it will be shown. A stored cutout is an ordinary JPEG, with its mask as a PNG in the comment.
+"""
+
+import io
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from herbx_protocol.errors import RefusedError
+from herbx_protocol.manifest import Preprocessing
+from herbx_protocol.verdicts import Box
+from herbx_vision.arrays import Pixels
+from herbx_vision.specimens import Specimen
+
+MAX_SIDE_PX = 256
+WINDOW_SCALE = 1.1
+"""A cutout's side over its specimen's longer side."""
+_JPEG_QUALITY = 92
+
+
+@dataclass(frozen=True, eq=False)
+class Cutout:
+    """The square `window` around a specimen, at most `MAX_SIDE_PX` wide, background and all."""
+
+    rgb: Pixels
+    mask: Pixels
+    """(side, side): 255 on the specimen and 0 off it."""
+
+
+def window(box: Box) -> Box:
+    """The part of the frame that a box's cutout and heatmap cover. It may overhang the frame."""
+    side = round(max(box.width, box.height) * WINDOW_SCALE) + 2
+    return Box(box.x - (side - box.width) // 2, box.y - (side - box.height) // 2, side, side)
+
+
+def cut(frame_rgb: Pixels, specimen: Specimen) -> Cutout:
+    box, (x, y, side, _) = specimen.box, window(specimen.box)
+    rgb = np.zeros((side, side, 3), np.uint8)
+    seen = frame_rgb[max(y, 0) : y + side, max(x, 0) : x + side]
+    rgb[max(-y, 0) :, max(-x, 0) :][: seen.shape[0], : seen.shape[1]] = seen
+    mask = np.zeros((side, side), np.uint8)
+    mask[box.y - y :, box.x - x :][: box.height, : box.width] = specimen.mask * np.uint8(255)
+    if side > MAX_SIDE_PX:
+        rgb = resize(rgb, MAX_SIDE_PX)
+        mask = (resize(mask, MAX_SIDE_PX) > 127) * np.uint8(255)
+    return Cutout(rgb, mask)
+
+
+def to_input(cutout: Cutout, preprocessing: Preprocessing) -> Pixels:
+    """The specimen on black, filling the square: neither its size nor its tray can be seen."""
+    masked = cv2.bitwise_and(cutout.rgb, cutout.rgb, mask=cutout.mask)
+    return resize(np.asarray(masked, np.uint8), preprocessing.size_px)
+
+
+def resize(square: Pixels, side_px: int) -> Pixels:
+    # Bilinear sampling aliases beyond a halving, and exact halvings are OpenCV's fast path.
+    while len(square) >= 2 * side_px:
+        half = len(square) // 2
+        even = square[: 2 * half, : 2 * half]
+        square = np.asarray(cv2.resize(even, (half, half), interpolation=cv2.INTER_AREA), np.uint8)
+    return np.asarray(cv2.resize(square, (side_px, side_px)), np.uint8)
+
+
+def encode_cutout(cutout: Cutout) -> bytes:
+    _, mask_png = cv2.imencode(".png", cutout.mask, [cv2.IMWRITE_PNG_BILEVEL, 1])
+    jpeg = io.BytesIO()
+    Image.fromarray(cutout.rgb).save(
+        jpeg, "JPEG", quality=_JPEG_QUALITY, comment=mask_png.tobytes()
+    )
+    return jpeg.getvalue()
+
+
+def decode_cutout(content: bytes) -> Cutout:
+    """Raises `RefusedError` for anything that `encode_cutout` could not have written."""
+    try:
+        image = Image.open(io.BytesIO(content), formats=["JPEG"])
+        mask = Image.open(io.BytesIO(image.info["comment"]), formats=["PNG"])
+        if not image.width == image.height == mask.width == mask.height <= MAX_SIDE_PX:
+            raise ValueError(f"image {image.size} and mask {mask.size}")
+        return Cutout(np.asarray(image.convert("RGB")), np.asarray(mask.convert("L")))
+    except (OSError, KeyError, ValueError, Image.DecompressionBombError) as error:
+        raise RefusedError(f"not a crop with its mask: {error}") from error
