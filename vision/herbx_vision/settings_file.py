@@ -1,0 +1,83 @@
+"""Settings from a TOML file and the environment. A misspelt or wrong one fails, by name."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_settings import (
+    BaseSettings,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
+
+from herbx_protocol.errors import RefusedError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_Self = TypeVar("_Self", bound="Settings")
+
+
+class Section(BaseModel):
+    """One table of a settings file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Settings(BaseSettings):
+    """Subclasses set `env_prefix`. `PREFIX_TABLE__KEY` overrides `key` under `[table]`."""
+
+    model_config = SettingsConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+    )
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+    @classmethod
+    def read(cls: type[_Self], path: Path) -> _Self:
+        """The file need not exist. Raises `RefusedError` naming every bad setting."""
+        prefix = cls.model_config["env_prefix"]
+        for name in os.environ:
+            key = name.removeprefix(prefix).partition("__")[0].lower()
+            if name.startswith(prefix) and key not in cls.model_fields:
+                raise RefusedError(f"{name} is not a setting: correct it or unset it")
+        try:
+            written = tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
+            return cls(**written)
+        except ValidationError as error:
+            raise RefusedError(f"{path} or {prefix}*: {describe(error.errors())}") from error
+        except UnicodeDecodeError as error:
+            raise RefusedError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+        except tomllib.TOMLDecodeError as error:
+            raise RefusedError(f"{path} is not valid TOML: {error}") from error
+        except SettingsError as error:
+            raise RefusedError(f"{prefix}*: {error}; a list is written as JSON") from error
+
+
+def describe(errors: Iterable[Mapping[str, Any]]) -> str:
+    """Pydantic's errors in one line. It leaves the values out, since one may be a secret."""
+    causes = []
+    for error in errors:
+        where = ".".join(map(str, error["loc"]))
+        cause = "unknown name" if error["type"] == "extra_forbidden" else error["msg"]
+        causes.append(f"{where}: {cause}".removeprefix(": ").replace("Value error, ", ""))
+    return "; ".join(causes)
