@@ -1,0 +1,132 @@
+"""The release plan, which says what each station runs, and what a station reports back.
+
+A plan names bundles by hash only. A station looks each up among the approved targets, so whoever
+writes the plan can choose among approved bundles and nothing else.
+"""
+
+import hashlib
+from typing import Literal, NamedTuple
+
+from pydantic import Field, NonNegativeInt
+
+from herbx_protocol.base import Id, Message, Name, Sha256
+from herbx_protocol.manifest import BUNDLE_FORMAT
+from herbx_protocol.trays import ModelRef
+
+METADATA_ROUTE = "/releases/metadata/"
+TARGETS_ROUTE = "/releases/targets/"
+PLAN_TARGET = "plan/fleet.json"
+
+
+def bundle_target(sha256: str) -> str:
+    return f"bundles/{sha256}"
+
+
+def engine_target(bundle_sha256: str, profile: str) -> str:
+    return f"engines/{bundle_sha256}-{hashlib.sha256(profile.encode()).hexdigest()[:16]}"
+
+
+def rank(device: str, bundle_sha256: str) -> float:
+    """A station's place in the queue for a version, in [0, 1). Each version shuffles the queue."""
+    digest = hashlib.sha256(f"{bundle_sha256}/{device}".encode()).digest()
+    return int.from_bytes(digest[:6], "big") / 2**48
+
+
+class Trial(Message):
+    """A candidate on part of the fleet. A share is one number, whatever the fleet's size."""
+
+    candidate: Sha256
+    shadow: bool = False
+    """The candidate runs beside the stable version and gives no verdict."""
+    up_to_rank: float = -1
+    devices: tuple[str, ...] = ()
+
+    def includes(self, device: str) -> bool:
+        return device in self.devices or rank(device, self.candidate) <= self.up_to_rank
+
+
+class Assignment(NamedTuple):
+    serve: str | None
+    beside: str | None = None
+    """Run on the same crops after each verdict, for comparison."""
+
+
+class ModelPlan(Message):
+    name: Name
+    stable: Sha256 | None = None
+    trial: Trial | None = None
+    pins: dict[str, Sha256] = Field(default_factory=dict)
+    attempt: NonNegativeInt = 0
+    """Changes with each rollout, so that stations try again a bundle that once failed."""
+
+    def assignment(self, device: str) -> Assignment:
+        if device in self.pins:
+            return Assignment(self.pins[device])
+        if self.trial is None or not self.trial.includes(device):
+            return Assignment(self.stable)
+        if self.trial.shadow:
+            return Assignment(self.stable, self.trial.candidate)
+        return Assignment(self.trial.candidate, self.stable)
+
+
+class Plan(Message):
+    serial: NonNegativeInt = 0
+    models: tuple[ModelPlan, ...] = ()
+    ledger_head: Sha256 | None = None
+    """The hash of the ledger's last entry, which shows up a ledger that was cut short."""
+
+
+class Serving(Message):
+    """A model that is loaded and answering, as opposed to one that the plan asks for."""
+
+    model: ModelRef
+    backend: Name
+    backend_reason: str = ""
+
+
+class Failure(Message):
+    """A bundle that a station has set aside."""
+
+    name: Name
+    sha256: Sha256
+    attempt: NonNegativeInt
+    cause: str
+
+
+class LotComparison(Message):
+    """Two versions' verdicts on the same crops of one lot, or of one tray that has no lot."""
+
+    lot: Id
+    trays: NonNegativeInt = 0
+    specimens: NonNegativeInt = 0
+    referred_by_stable: NonNegativeInt = 0
+    referred_by_candidate: NonNegativeInt = 0
+    reversed: NonNegativeInt = 0
+    """Called authentic by one version and counterfeit by the other."""
+
+
+class Comparison(Message):
+    """What one station has seen of a trial, over its latest lots."""
+
+    candidate: Sha256
+    attempt: NonNegativeInt
+    role: Literal["shadow", "serving"]
+    lots: tuple[LotComparison, ...] = ()
+    stable_ms: float | None = None
+    candidate_ms: float | None = None
+    """The least time per specimen on any tray: other work can only add to it."""
+    disagreements: tuple[tuple[Id, NonNegativeInt], ...] = ()
+    """The latest specimens, as tray id and index, on which the verdicts differed."""
+
+
+class ReleaseStatus(Message):
+    bundle_format: int = BUNDLE_FORMAT
+    """The newest bundle format that this agent reads."""
+    plan_serial: NonNegativeInt = 0
+    serving: tuple[Serving, ...] = ()
+    failures: tuple[Failure, ...] = ()
+    comparisons: tuple[Comparison, ...] = ()
+    recalled: tuple[Sha256, ...] = ()
+    """Every recall that this station has heard of, which a restored cloud may have forgotten."""
+    update_error: str | None = None
+    """Why the last check for updates failed. None if it worked."""
