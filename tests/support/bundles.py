@@ -1,0 +1,92 @@
+"""A real bundle that needs no training: red seeds are authentic and green ones counterfeit.
+
+A yellow seed leaves it uncertain, and a blue one is unfamiliar.
+"""
+
+from datetime import datetime, timezone
+
+import cv2
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from herbx_protocol.manifest import Lineage, Manifest, Preprocessing, Scores, Thresholds
+from herbx_protocol.verdicts import ErrorCounts, VerdictCounts
+from herbx_vision.backends.onnx_runtime import OnnxRuntime
+from herbx_vision.bundle import Bundle, Graph, Reference
+
+RED, GREEN, YELLOW, BLUE = (170, 50, 40), (50, 150, 40), (160, 160, 40), (40, 40, 200)
+
+_NODES = """
+<ir_version: 8, opset_import: ["": 17]>
+colour (uint8[n, 32, 32, 3] crops)
+    => (float[n, 2] logits, float[n, 8, 8] grad_cam_pp, float[n, 8, 8] grad_cam, float[n] distance)
+{
+    pixels = Cast <to = 1> (crops)
+    scaled = Div (pixels, full)
+    planes = Transpose <perm = [0, 3, 1, 2]> (scaled)
+    cells = AveragePool <kernel_shape = [4, 4], strides = [4, 4]> (planes)
+    colour = ReduceMean <axes = [2, 3], keepdims = 0> (cells)
+    logits = MatMul (colour, classifier)
+    grad_cam_pp = ReduceMax <axes = [1], keepdims = 0> (cells)
+    grad_cam = ReduceMean <axes = [1], keepdims = 0> (cells)
+    distance = MatMul (colour, blueness)
+}
+"""
+
+
+def colour_bundle(name="red", *, swapped=False, seed=0, gain=40.0, **manifest_overrides):
+    """`swapped` calls green authentic, a low `gain` refers everything, `seed` changes the hash."""
+    classifier = np.array([[1, -1], [-1, 1], [0, 0]]) * (-gain if swapped else gain)
+    weights = onnx.ModelProto()
+    for key, values in {"full": 255, "classifier": classifier, "blueness": [0, 0, 1]}.items():
+        weights.graph.initializer.append(numpy_helper.from_array(np.float32(values), key))
+    nodes = onnx.parser.parse_model(_NODES).SerializeToString()
+    graph = Graph(weights.SerializeToString(), nodes, nodes)
+    inputs = np.stack([np.full((32, 32, 3), colour, np.uint8) for colour in (RED, GREEN)])
+    reference = Reference(inputs, OnnxRuntime(graph.onnx()).run(inputs))
+    fields = {
+        "name": name,
+        "classes": ("red", "green"),
+        "authentic": "red",
+        "synthetic": True,
+        "preprocessing": Preprocessing(size_px=32),
+        "thresholds": Thresholds(temperature=1, authentic=0.9, counterfeit=0.9, distance=0.3),
+        "held_out": Scores(
+            specimens=2000,
+            accuracy=1,
+            confusion={"red": {"red": 1000, "green": 0}, "green": {"red": 0, "green": 1000}},
+            counts=ErrorCounts(
+                of_authentic=VerdictCounts(authentic=1000),
+                of_counterfeit=VerdictCounts(counterfeit=1000),
+            ),
+            missed=0,
+            false_alarms=0,
+            referred=0,
+        ),
+        "same_lot": False,
+        "lineage": Lineage(
+            recipe="colour",
+            seed=seed,
+            snapshot="0" * 64,
+            trained_at=datetime(2027, 1, 1, tzinfo=timezone.utc),
+            herbx_version="0",
+        ),
+    }
+    return Bundle.seal(Manifest(**fields | manifest_overrides), graph, reference)
+
+
+def tray(reds, greens, seed=0, *, yellows=0, blues=0):
+    """Separate seeds on a light tray, laid out differently for each `seed`."""
+    rng = np.random.default_rng(seed)
+    colours = [RED] * reds + [GREEN] * greens + [YELLOW] * yellows + [BLUE] * blues
+    columns, cell = max(4, int(np.ceil(np.sqrt(len(colours) * 1.3)))), 90
+    side = (columns + 1) * cell
+    frame = np.full((side, side, 3), 215, np.uint8)
+    for colour, place in zip(colours, rng.permutation(columns**2), strict=False):
+        centre = (np.array(divmod(place, columns)) + 1) * cell + rng.integers(-10, 11, 2)
+        axes = (int(rng.integers(24, 29)), int(rng.integers(18, 22)))
+        angle = float(rng.uniform(0, 180))
+        cv2.ellipse(frame, centre.tolist(), axes, angle, 0, 360, colour, -1, cv2.LINE_AA)
+    grain = rng.integers(-4, 5, (side, side, 1), np.int16)
+    return (frame + grain).astype(np.uint8)

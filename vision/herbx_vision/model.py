@@ -1,0 +1,91 @@
+"""A bundle at work: the one path from pixels to verdicts, for stations and evaluation alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from herbx_protocol.manifest import Manifest
+from herbx_protocol.verdicts import Box, Prediction, Reason
+from herbx_vision.arrays import Floats, Pixels
+from herbx_vision.backends import BackendName
+from herbx_vision.backends.selection import Selection, select_backend
+from herbx_vision.bundle import Bundle
+from herbx_vision.cutouts import Cutout, cut, to_input
+from herbx_vision.locate import locate
+from herbx_vision.quality import check_frame
+from herbx_vision.specimens import Specimen
+from herbx_vision.verdicts import VerdictRule, softmax
+
+
+class Classified(NamedTuple):
+    predictions: tuple[Prediction, ...]
+    heatmaps: Floats
+    """Grad-CAM++, (specimens, height, width), from 0 to 1, each over its `cutouts.window`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Inspection:
+    """One frame's specimens, in reading order."""
+
+    width: int
+    height: int
+    predictions: tuple[Prediction, ...]
+    cutouts: tuple[Cutout, ...]
+    heatmaps: Floats
+
+
+class Model:
+    """Safe to share between threads."""
+
+    def __init__(self, bundle: Bundle, selection: Selection) -> None:
+        self.manifest: Manifest = bundle.manifest
+        self.sha256: str = bundle.sha256
+        self.backend: BackendName = selection.name
+        self.backend_reason: str = selection.reason
+        self._run = selection.backend.run
+        self._rule = VerdictRule.of(bundle.manifest)
+        self._no_heatmaps = bundle.reference.outputs.grad_cam_pp[:0]
+
+    @classmethod
+    def load(
+        cls, bundle: Bundle, cache_dir: Path, backend: str = "auto", threads: int | None = None
+    ) -> "Model":
+        """Raises `RefusedError` unless a backend reproduces the bundle's reference outputs."""
+        return cls(bundle, select_backend(bundle, cache_dir, backend, threads))
+
+    def inspect(self, frame_rgb: Pixels, specimens: Sequence[Specimen] | None = None) -> Inspection:
+        """Judge every specimen, locating them unless another locator already has.
+
+        Raises `FrameRefusedError` for a blurred, dark or blown-out frame.
+        """
+        found = locate(frame_rgb) if specimens is None else list(specimens)
+        check_frame(frame_rgb, found)
+        cutouts = tuple(cut(frame_rgb, specimen) for specimen in found)
+        predictions, heatmaps = self.classify(
+            cutouts, [specimen.box for specimen in found], [specimen.doubt for specimen in found]
+        )
+        height, width = frame_rgb.shape[:2]
+        return Inspection(width, height, predictions, cutouts, heatmaps)
+
+    def classify(
+        self,
+        cutouts: Sequence[Cutout],
+        boxes: Sequence[Box],
+        doubts: Sequence[Reason | None] | None = None,
+    ) -> Classified:
+        if not cutouts:
+            return Classified((), self._no_heatmaps)
+        preprocessing = self.manifest.preprocessing
+        outputs = self._run(np.stack([to_input(cutout, preprocessing) for cutout in cutouts]))
+        heatmaps = np.nan_to_num(outputs.grad_cam_pp, posinf=0, neginf=0)
+        return Classified(self._rule.predict(outputs, boxes, doubts), heatmaps)
+
+    def probabilities(self, inputs: Pixels) -> Floats:
+        """Calibrated, (inputs, classes), for a batch made by `cutouts.to_input`."""
+        return softmax(self._run(inputs).logits, self.manifest.thresholds.temperature)
+
+    def grad_cam(self, inputs: Pixels) -> Floats:
+        return self._run(inputs).grad_cam
