@@ -1,5 +1,6 @@
 """A bundle at work: the one path from pixels to verdicts, for stations and evaluation alike."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,6 +36,8 @@ class Inspection:
     predictions: tuple[Prediction, ...]
     cutouts: tuple[Cutout, ...]
     heatmaps: Floats
+    classify_ms: float = 0.0
+    """The model's own share of the time, without locating."""
 
 
 class Model:
@@ -64,11 +67,13 @@ class Model:
         found = locate(frame_rgb) if specimens is None else list(specimens)
         check_frame(frame_rgb, found)
         cutouts = tuple(cut(frame_rgb, specimen) for specimen in found)
+        started_s = time.perf_counter()
         predictions, heatmaps = self.classify(
             cutouts, [specimen.box for specimen in found], [specimen.doubt for specimen in found]
         )
+        classify_ms = (time.perf_counter() - started_s) * 1000
         height, width = frame_rgb.shape[:2]
-        return Inspection(width, height, predictions, cutouts, heatmaps)
+        return Inspection(width, height, predictions, cutouts, heatmaps, classify_ms)
 
     def classify(
         self,
