@@ -1,0 +1,154 @@
+"""The record of one lot: what was claimed, what was sampled, who amended what, and the result."""
+
+import unicodedata
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, AwareDatetime, Field, NonNegativeInt, PositiveInt
+
+from herbx_protocol.base import Id, Message, Name
+from herbx_protocol.trays import ModelRef
+from herbx_protocol.verdicts import ErrorCounts, Verdict
+
+MIN_LIMIT = 0.001
+MAX_LIMIT = 0.5
+
+Outcome = Literal["pass", "fail", "review", "more", "inconclusive"]
+Finding = Literal["authentic", "counterfeit", "not-a-seed"]
+"""What a person saw. An object that is not a seed leaves the count."""
+
+
+def _tidy(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be blank")
+    return unicodedata.normalize("NFC", text.strip())
+
+
+Typed = Annotated[Name, AfterValidator(_tidy)]
+"""A name as typed, without outer spaces and with Hangul composed, so that it can be compared."""
+
+
+class LotDetails(Message):
+    """What the inspector enters to open a lot."""
+
+    reference: Typed
+    """The lot's number on its papers."""
+    supplier: Typed
+    claim: Typed
+    """The species on the label: a model's name or its authentic class."""
+    sacks: int = Field(ge=1, le=100_000)
+    inspector: Typed
+    limit: float = Field(ge=MIN_LIMIT, le=MAX_LIMIT)
+    """The highest acceptable share of counterfeit seeds, by count: 0.02 is 2%."""
+
+
+class SeedRef(Message):
+    """A seed as the report numbers it: both count from 1, so seed 3.17 is `specimens[16]`."""
+
+    tray: PositiveInt
+    seed: PositiveInt
+
+    def __str__(self) -> str:
+        return f"{self.tray}.{self.seed}"
+
+
+class Review(Message):
+    """A named person's finding on some seeds."""
+
+    seeds: tuple[SeedRef, ...] = Field(min_length=1)
+    finding: Finding
+    inspector: Typed
+    reason: Typed
+
+
+class Amendment(Message):
+    """Amendments are only ever appended; the last one on a specimen holds."""
+
+    tray: Id
+    specimen: NonNegativeInt
+    """The index in the tray's `specimens`."""
+    original: Verdict
+    finding: Finding
+    inspector: Name
+    reason: Name
+    at: AwareDatetime
+
+
+class LotTray(Message):
+    id: Id
+    sack: PositiveInt
+
+
+class Tally(Message):
+    """A lot's seeds, each in one group. The first four keep the model's verdict, unreviewed."""
+
+    authentic: NonNegativeInt = 0
+    flagged: NonNegativeInt = 0
+    unfamiliar: NonNegativeInt = 0
+    """Referred as unfamiliar or by a model failure: error rates say nothing about these."""
+    referred: NonNegativeInt = 0
+    """Referred for any other reason."""
+    cleared: NonNegativeInt = 0
+    """A person found them authentic."""
+    confirmed: NonNegativeInt = 0
+    """A person found them counterfeit."""
+
+    @property
+    def pending(self) -> int:
+        return self.flagged + self.unfamiliar + self.referred
+
+    @property
+    def seeds(self) -> int:
+        return self.authentic + self.pending + self.cleared + self.confirmed
+
+
+class Decision(Message):
+    outcome: Outcome
+    tally: Tally
+    share: float | None
+    """The estimated counterfeit share. None before the first seed."""
+    low: float
+    high: float
+    """Each end holds with 95% confidence, however often the lot was looked at."""
+    more_seeds: NonNegativeInt = 0
+    """About how many more seeds would settle the lot, when the outcome is `more`."""
+    more_sacks: NonNegativeInt = 0
+    """How many more sacks must be sampled before the lot can pass."""
+
+
+class StationCheck(Message):
+    """One model's verdicts, at one station, on trays of known seeds."""
+
+    model: ModelRef
+    counts: ErrorCounts
+    at: AwareDatetime
+    done: bool
+    """Enough seeds of both kinds were seen, so lots are judged by these counts."""
+
+
+class LotRecord(LotDetails):
+    """Sent again whenever it changes; the highest revision holds."""
+
+    format: int = 1
+    id: Id
+    revision: NonNegativeInt
+    opened_at: AwareDatetime
+    closed_at: AwareDatetime | None = None
+    closed_by: Name | None = None
+    model: ModelRef
+    bundle_rates: ErrorCounts
+    same_lot: bool = False
+    """The bundle's rates were measured on seeds of its training lots, so they are optimistic."""
+    check: StationCheck | None = None
+    """The finished station check, whose counts replace `bundle_rates`. None if there was none."""
+    sacks_to_sample: PositiveInt
+    trays: tuple[LotTray, ...] = ()
+    """The trays that count, in order. One that names this lot but is not here was cut short."""
+    amendments: tuple[Amendment, ...] = ()
+    decision: Decision
+    """The result that holds: with the amendments."""
+    unaided: Decision
+    """The result from the model's verdicts alone."""
+
+    @property
+    def rates(self) -> ErrorCounts:
+        return self.check.counts if self.check else self.bundle_rates
