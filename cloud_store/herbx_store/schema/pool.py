@@ -1,0 +1,85 @@
+"""What people say of specimens, and which of them each model may learn from."""
+
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    Column,
+    Float,
+    Index,
+    Integer,
+    LargeBinary,
+    String,
+    Table,
+    Text,
+)
+
+from herbx_store.schema.base import Moment, metadata
+
+pools = Table(
+    "pools",
+    metadata,
+    Column("name", Text, primary_key=True),  # The model's, as in `trays.model_name`.
+    Column("classes", JSON, nullable=False),
+    Column("authentic", Text, nullable=False),
+    Column("synthetic", Boolean, nullable=False),
+    Column("splits_revision", Integer, nullable=False),  # Rises with each write to `splits`.
+)
+
+# What an imported photo has beyond its row in `trays`.
+photos = Table(
+    "photos",
+    metadata,
+    Column("tray_id", String(32), primary_key=True),
+    Column("pool", Text, nullable=False, index=True),
+    Column("path", Text, nullable=False),
+    Column("lot", Text),
+    Column("face_key", String(32), nullable=False),  # Shared by the faces of one seed.
+    Column("fingerprints", LargeBinary, nullable=False),
+    Column("compared", Boolean, nullable=False),  # Its rows in `duplicates` are written.
+)
+
+duplicates = Table(
+    "duplicates",
+    metadata,
+    Column("pool", Text, primary_key=True),
+    Column("tray_id", String(32), primary_key=True),
+    Column("other_id", String(32), primary_key=True),
+)
+
+# One act of labelling: a keystroke, a file or a folder. It is undone whole.
+label_batches = Table(
+    "label_batches",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("pool", Text, nullable=False, index=True),
+    Column("author", Text, nullable=False),
+    Column("note", Text),
+    Column("created_at", Moment, nullable=False),
+    Column("undone_by", Text),
+    Column("undone_at", Moment),
+)
+
+# Never changed or deleted. An author's opinion is their latest label that is not undone.
+labels = Table(
+    "labels",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("batch_id", Integer, nullable=False, index=True),
+    Column("scope", Text, nullable=False),  # specimen, photo or lot
+    Column("target", String(32), nullable=False),  # The tray's id, or the lot's.
+    Column("position", Integer),
+    Column("label", Text, nullable=False),
+    Column("share", Float),  # Of a lot, the part that is `label`. Only 1 labels its seeds.
+    Column("random_pick", Boolean, nullable=False),
+    Index(None, "target", "position"),
+)
+
+# Written once for each key, and never changed.
+splits = Table(
+    "splits",
+    metadata,
+    Column("pool", Text, primary_key=True),
+    Column("scope", Text, primary_key=True),  # lot or tray
+    Column("key", Text, primary_key=True),  # The lot's folded name, or the tray's id.
+    Column("split", Text, nullable=False),  # train, test or, for a lot, by-photo
+)

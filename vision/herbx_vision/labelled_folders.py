@@ -1,0 +1,109 @@
+"""A folder of `CLASS/[LOT/]photo`, read the same way for training, evaluation and audits."""
+
+import os
+import unicodedata
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from herbx_protocol.base import Name
+from herbx_protocol.errors import RefusedError
+from herbx_protocol.verdicts import Box
+from herbx_vision.arrays import Pixels
+from herbx_vision.cutouts import Cutout, cut
+from herbx_vision.locate import locate
+from herbx_vision.photos import find_photos
+
+SYNTHETIC_MARKER = "SYNTHETIC"
+"""A file of this name in the folder says that its seeds are rendered, not photographed."""
+
+_MAX_THREADS = 8
+_NAME: TypeAdapter[str] = TypeAdapter(Name)
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+class LabelledPhoto(NamedTuple):
+    path: Path
+    label: str
+    lot: str | None
+
+
+@dataclass(frozen=True)
+class LabelledFolder:
+    path: Path
+    photos: tuple[LabelledPhoto, ...]
+    classes: tuple[str, ...]
+    """Sorted. Each has at least one photo."""
+    synthetic: bool
+
+    @classmethod
+    def read(cls, path: Path) -> "LabelledFolder":
+        """List the photos, unread. Raises `RefusedError` unless each lies in a class's folder."""
+        layout = f"arrange the photos as {path / 'CLASS' / '[LOT/]photo'}"
+        if not path.is_dir():
+            raise RefusedError(f"{path} is not a folder: {layout}")
+        found = find_photos([path])
+        if not found:
+            raise RefusedError(f"{path} holds no photos: {layout}")
+        if loose := [photo.name for photo in found if photo.parent == path]:
+            raise RefusedError(f"no class folder holds {some_of(loose)}: {layout}")
+        photos = []
+        for photo in found:
+            label, *lots = photo.relative_to(path).parts[:-1]
+            lot = checked_name(lots[0]) if lots else None
+            photos.append(LabelledPhoto(photo, checked_name(label), lot))
+        classes = tuple(sorted({photo.label for photo in photos}))
+        if len({fold(name) for name in classes}) < len(classes):
+            raise RefusedError(f"{path} spells one class in two ways, in {classes}: merge them")
+        return cls(path, tuple(photos), classes, (path / SYNTHETIC_MARKER).is_file())
+
+
+def checked_name(text: str) -> str:
+    """A name as it is kept: composed, for macOS stores Korean file names in pieces."""
+    try:
+        return _NAME.validate_python(unicodedata.normalize("NFC", text).strip())
+    except ValidationError as error:
+        raise RefusedError(f"{text!r} is no name: use one line of 1 to 200 characters") from error
+
+
+def fold(name: str) -> str:
+    """What two spellings of one name have in common."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def some_of(names: list[str], most: int = 5) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def whole_seeds(frame_rgb: Pixels) -> list[tuple[Box, Cutout]]:
+    """The specimens that the photo's label speaks for: none that is cut off or in a clump."""
+    return [(each.box, cut(frame_rgb, each)) for each in locate(frame_rgb) if each.doubt is None]
+
+
+def in_threads(
+    work: Callable[[_Item], _Result], items: Iterable[_Item]
+) -> Iterator[tuple[_Item, _Result | RefusedError]]:
+    """Each item, in order, with its result or its refusal. Only a few are in memory at once."""
+
+    def attempt(item: _Item) -> tuple[_Item, _Result | RefusedError]:
+        try:
+            return item, work(item)
+        except RefusedError as error:
+            return item, error
+
+    threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    pending: deque[Future[tuple[_Item, _Result | RefusedError]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(attempt, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
