@@ -1,0 +1,1 @@
+"""Rendered seeds and simulated cameras. Nothing trained on them knows a real seed."""
