@@ -54,10 +54,16 @@ class Assignment(NamedTuple):
 class ModelPlan(Message):
     name: Name
     stable: Sha256 | None = None
+    earlier: tuple[Sha256, ...] = ()
+    """Former stable versions, newest first: the only ones that a station may fall back on."""
     trial: Trial | None = None
     pins: dict[str, Sha256] = Field(default_factory=dict)
     attempt: NonNegativeInt = 0
     """Changes with each rollout, so that stations try again a bundle that once failed."""
+
+    def bundles(self) -> set[str]:
+        named = (self.stable, self.trial and self.trial.candidate, *self.earlier)
+        return {sha256 for sha256 in (*named, *self.pins.values()) if sha256}
 
     def assignment(self, device: str) -> Assignment:
         if device in self.pins:

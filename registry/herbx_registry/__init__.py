@@ -1,0 +1,1 @@
+"""Model versions, their approval and their rollout. MLflow records; a signature authorises."""

@@ -1,0 +1,139 @@
+"""MLflow's record of each version. Nothing read from MLflow decides what ships.
+
+Importing this takes seconds, so it is imported where it is used.
+"""
+
+import fcntl
+import logging
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+
+import mlflow.onnx
+import onnx
+from mlflow import MlflowClient, MlflowException
+from mlflow.entities import Metric, Param
+from mlflow.utils.time import get_current_time_millis
+
+from herbx_protocol.errors import UnavailableError
+from herbx_protocol.manifest import Manifest
+
+logging.getLogger("mlflow").setLevel(logging.WARNING)
+
+
+def mlflow_name(name: str) -> str:
+    """A model's name, with the characters that MLflow forbids percent-encoded."""
+    return re.sub(r"[%/:]|^[.\s]", lambda found: quote(found[0], "").replace(".", "%2E"), name)
+
+
+class Tracker:
+    def __init__(self, client: MlflowClient, artifacts: Path | None) -> None:
+        self._client, self._artifacts = client, artifacts
+
+    def log_version(
+        self,
+        sha256: str,
+        bundle: bytes,
+        manifest: Manifest,
+        graph: bytes,
+        params: Mapping[str, object],
+        metrics: Mapping[str, float],
+        plots: Mapping[str, bytes],
+    ) -> tuple[int, str]:
+        """Log a run and register its model. Returns the version's number and the run's id."""
+        client, name = self._client, mlflow_name(manifest.name)
+        tags = {
+            "herbx.bundle_sha256": sha256,
+            "herbx.data_sha256": manifest.lineage.snapshot,
+            "herbx.synthetic": str(manifest.synthetic).lower(),
+        }
+        run = client.create_run(self._experiment(name), tags=tags).info
+        at_ms = get_current_time_millis()
+        client.log_batch(
+            run.run_id,
+            [Metric(_key(key), value, at_ms, 0) for key, value in metrics.items()],
+            [Param(_key(key), str(value)) for key, value in params.items()],
+        )
+        with tempfile.TemporaryDirectory() as temporary:
+            folder = Path(temporary)
+            mlflow.onnx.save_model(
+                onnx.load_from_string(graph),
+                folder / "model",
+                pip_requirements=["onnx", "onnxruntime"],  # Inferring them takes a minute.
+                onnx_execution_providers=["CPUExecutionProvider"],
+                save_as_external_data=False,
+                metadata={"classes": list(manifest.classes), "authentic": manifest.authentic},
+            )
+            (folder / "bundle.herbx").write_bytes(bundle)
+            (folder / "manifest.json").write_text(manifest.model_dump_json(indent=1), "utf-8")
+            (folder / "plots").mkdir()
+            for file_name, content in plots.items():
+                (folder / "plots" / file_name).write_bytes(content)
+            client.log_artifacts(run.run_id, temporary)
+        client.set_terminated(run.run_id)
+        with _unless_it_exists():
+            client.create_registered_model(name)
+        version = client.create_model_version(name, f"{run.artifact_uri}/model", run.run_id, tags)
+        return int(version.version), run.run_id
+
+    def mirror(
+        self, name: str, aliases: Mapping[str, int | None], states: Mapping[int, str]
+    ) -> None:
+        """Make aliases and tags say what the ledger says, undoing any change by hand."""
+        client, name = self._client, mlflow_name(name)
+        for alias, number in aliases.items():
+            if number is None:
+                client.delete_registered_model_alias(name, alias)
+            else:
+                client.set_registered_model_alias(name, alias, str(number))
+        for number, state in states.items():
+            client.set_model_version_tag(name, str(number), "herbx.state", state)
+
+    def _experiment(self, name: str) -> str:
+        if (found := self._client.get_experiment_by_name(name)) is not None:
+            return str(found.experiment_id)
+        with _unless_it_exists():
+            self._client.create_experiment(name, self._artifacts and self._artifacts.as_uri())
+        return self._experiment(name)
+
+
+@contextmanager
+def open_tracker(folder: Path, uri: str | None) -> Iterator[Tracker]:
+    """With no `uri`, MLflow runs on SQLite in `folder`. Its errors become `UnavailableError`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Two first uses would race MLflow's migration.
+        where = uri or local_uri(folder)
+        try:
+            yield Tracker(
+                MlflowClient(where, where), None if uri else folder.resolve() / "artifacts"
+            )
+        except MlflowException as error:
+            raise UnavailableError(f"MLflow failed: {' '.join(str(error).split())}") from error
+
+
+def local_uri(folder: Path) -> str:
+    return f"sqlite:///{folder.resolve() / 'mlflow.db'}"
+
+
+@contextmanager
+def _unless_it_exists() -> Iterator[None]:
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+
+
+def _key(text: str) -> str:
+    return re.sub(r"[^\w.\- ]", "_", text)[:250]
