@@ -12,12 +12,18 @@ from herbx_protocol.verdicts import ErrorCounts
 
 BUNDLE_FORMAT = 1
 
+Channels = Literal["rgb", "grey", "rgb-ge"]
+
 
 class Preprocessing(Message):
-    """How a specimen becomes the graph's input, `size_px` square."""
+    """How a specimen becomes the graph's input: centred on black, `size_px` square."""
 
-    crop: Literal["own-extent"] = "own-extent"
     size_px: PositiveInt = Field(le=1024)
+    channels: Channels = "rgb"
+    fill: float = Field(default=1, gt=0, le=1)
+    """The share of the input's side that every cutout is scaled to, which hides its size."""
+    window_px: PositiveInt | None = None
+    """If set, the input covers this many pixels of the photo instead, and the model sees size."""
 
 
 class Thresholds(Message):

@@ -14,7 +14,7 @@ from herbx_vision.arrays import Floats, Pixels
 from herbx_vision.backends import BackendName
 from herbx_vision.backends.selection import Selection, select_backend
 from herbx_vision.bundle import Bundle
-from herbx_vision.cutouts import Cutout, cut, to_input
+from herbx_vision.cutouts import Cutout, cut, to_input, to_window
 from herbx_vision.locate import locate
 from herbx_vision.quality import check_frame
 from herbx_vision.specimens import Specimen
@@ -85,7 +85,8 @@ class Model:
             return Classified((), self._no_heatmaps)
         preprocessing = self.manifest.preprocessing
         outputs = self._run(np.stack([to_input(cutout, preprocessing) for cutout in cutouts]))
-        heatmaps = np.nan_to_num(outputs.grad_cam_pp, posinf=0, neginf=0)
+        maps = zip(np.nan_to_num(outputs.grad_cam_pp, posinf=0, neginf=0), cutouts, strict=True)
+        heatmaps = np.stack([to_window(heatmap, each, preprocessing) for heatmap, each in maps])
         return Classified(self._rule.predict(outputs, boxes, doubts), heatmaps)
 
     def probabilities(self, inputs: Pixels) -> Floats:
