@@ -1,0 +1,55 @@
+"""One cloud: its settings, store and keys, each made on first use. Any process may open it."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sqlalchemy import URL, make_url
+
+from herbx_cloud.settings import CloudSettings
+from herbx_protocol.errors import RefusedError
+from herbx_store.objects import Objects, open_objects
+from herbx_store.store import Store
+
+if TYPE_CHECKING:
+    from herbx_cloud.authority import Authority
+    from herbx_registry.registry import Registry
+
+
+class Cloud:
+    def __init__(self, folder: Path, settings: CloudSettings) -> None:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.folder = folder
+        self.settings = settings
+        self.store = Store(self._database(), self._objects())
+
+    @classmethod
+    def open(cls, home: Path) -> "Cloud":
+        folder = home.absolute() / "cloud"
+        return cls(folder, CloudSettings.read(folder / "cloud.toml"))
+
+    @cached_property
+    def registry(self) -> "Registry":
+        from herbx_registry.registry import Registry
+
+        return Registry(self.store, self.folder, self.settings.mlflow_uri)
+
+    @cached_property
+    def authority(self) -> "Authority":
+        from herbx_cloud.authority import Authority
+
+        return Authority(self.folder / "keys" / "identity")
+
+    def _database(self) -> URL:
+        if self.settings.database is None:
+            return URL.create("sqlite", database=str(self.folder / "herbx.db"))
+        try:
+            return make_url(self.settings.database.get_secret_value())
+        except ValueError:  # Its text could show the password.
+            raise RefusedError("the database setting is not a valid URL") from None
+
+    def _objects(self) -> Objects:
+        location = self.settings.objects or "objects"
+        if not location.startswith("s3://"):
+            location = str(self.folder / Path(location).expanduser())
+        return open_objects(location, self.settings.s3_endpoint)

@@ -1,0 +1,81 @@
+"""The fleet as the cloud knows it: what each station last said, and what has been stored."""
+
+import logging
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+from pydantic import BaseModel, ValidationError
+from sqlalchemy import func, select, update
+
+from herbx_protocol.packets import MAX_PACKET_BYTES
+from herbx_protocol.status import HEARTBEAT_S, DeviceStatus
+from herbx_store.schema import records
+from herbx_store.schema.base import now
+from herbx_store.schema.devices import devices
+from herbx_store.store import Store
+
+log = logging.getLogger(__name__)
+
+_SILENT_AFTER = timedelta(seconds=3 * HEARTBEAT_S)
+
+
+class Device(BaseModel, frozen=True):
+    id: str
+    site: str
+    online: bool
+    enrolled_at: datetime
+    seen_at: datetime | None
+    certificate_expires_at: datetime | None
+    key_change_due: bool
+    revoked_at: datetime | None
+    revoked_reason: str | None
+    status: DeviceStatus | None
+
+
+def list_devices(store: Store, *, revoked_too: bool = False) -> list[Device]:
+    query = select(devices).order_by(devices.c.site, devices.c.enrolled_at)
+    if not revoked_too:
+        query = query.filter_by(revoked_at=None)
+    with store.read() as connection:
+        rows = connection.execute(query).all()
+    since = now() - _SILENT_AFTER
+    return [
+        Device(**row._mapping, online=row.connected and not row.revoked_at and row.seen_at > since)
+        for row in rows
+    ]
+
+
+def record_statuses(store: Store, latest: Mapping[str, bytes]) -> None:
+    """`latest` is each device's last message. An empty one is its farewell or its last will."""
+    with store.write() as connection:
+        for device, content in sorted(latest.items()):
+            change = update(devices).filter_by(id=device, revoked_at=None)
+            change = change.values(connected=bool(content), seen_at=now())
+            if 0 < len(content) <= MAX_PACKET_BYTES:
+                try:
+                    status = DeviceStatus.model_validate_json(content)
+                    change = change.values(status=status.model_dump(mode="json"))
+                except ValidationError as error:
+                    log.warning("device %s sent a malformed status: %r", device, error.errors()[0])
+            connection.execute(change)
+
+
+def stored_counts(store: Store) -> dict[str, int]:
+    """What stations have sent. Rows are counted, so a record stored twice would count twice."""
+    trays, parts = records.trays, records.frame_parts
+    sent = select(trays.c.id).where(trays.c.device_id.is_not(None))
+    imported = select(trays.c.id).where(trays.c.device_id.is_(None))
+    whole = select(parts.c.tray_id).group_by(parts.c.tray_id)
+    queries = {
+        "lots": select(records.lots.c.id),
+        "trays": sent,
+        "specimens": select(records.specimens).where(records.specimens.c.tray_id.in_(sent)),
+        "crops": select(records.crops).where(records.crops.c.tray_id.not_in(imported)),
+        "frames": whole.having(func.count() == func.max(parts.c.part_count)),
+        "set_aside": select(records.set_aside),
+    }
+    with store.read() as connection:
+        return {
+            name: connection.execute(select(func.count()).select_from(q.subquery())).scalar_one()
+            for name, q in queries.items()
+        }

@@ -1,0 +1,81 @@
+"""The cloud's settings. With none, everything runs embedded, on loopback, in the cloud's folder."""
+
+from ipaddress import ip_address
+from typing import Annotated, Literal
+
+from pydantic import Field, SecretStr, StringConstraints, field_validator, model_validator
+from pydantic_settings import SettingsConfigDict
+
+from herbx_registry.gates import GateSettings
+from herbx_vision.settings_file import Section, Settings
+
+Port = Annotated[int, Field(ge=1, le=65535)]
+Host = Annotated[str, StringConstraints(pattern=r"^([A-Za-z0-9._-]+|[0-9a-fA-F:]+:[0-9a-fA-F]*)$")]
+
+
+class BrokerSettings(Section):
+    kind: Literal["embedded", "mosquitto"] = "embedded"
+    port: Port = 8883
+    """For stations."""
+    service_port: Port = 8884
+    """Mosquitto's port for the cloud's own processes."""
+    service_host: Host = "127.0.0.1"
+    """Where those processes find the broker."""
+    public_name: Host | None = None
+    """Where stations find it, if not at the cloud's own public name."""
+
+
+class CloudSettings(Settings):
+    model_config = SettingsConfigDict(env_prefix="HERBX_CLOUD_")
+
+    listen: str = "127.0.0.1"
+    public_name: Host = "127.0.0.1"
+    port: Port = 8443
+    broker: BrokerSettings = BrokerSettings()
+    database: SecretStr | None = None
+    objects: str | None = None
+    s3_endpoint: str | None = None
+    mlflow_uri: str | None = None
+    certificate_days: float = Field(default=30, gt=0, le=3650)
+    gates: GateSettings = GateSettings()
+
+    @field_validator("listen")
+    @classmethod
+    def _check_listen(cls, address: str) -> str:
+        return str(ip_address("127.0.0.1" if address == "localhost" else address))
+
+    @field_validator("database")
+    @classmethod
+    def _check_database(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not url.get_secret_value().startswith(("postgresql://", "postgres://")):
+            raise ValueError("write postgresql://USER:PASSWORD@HOST/NAME, or leave out for SQLite")
+        return url
+
+    @field_validator("objects")
+    @classmethod
+    def _check_objects(cls, location: str | None) -> str | None:
+        if location and "://" in location and not location.startswith("s3://"):
+            raise ValueError("write a folder or s3://BUCKET/PREFIX")
+        return location
+
+    @model_validator(mode="after")
+    def _check_reach(self) -> "CloudSettings":
+        if ip_address(self.listen).is_loopback:
+            return self
+        if self.broker.kind == "embedded":
+            raise ValueError(
+                f"the embedded broker listens only on loopback, not on {self.listen}:"
+                ' set kind = "mosquitto" under [broker]'
+            )
+        if "public_name" not in self.model_fields_set:
+            raise ValueError("set public_name to the name or address that stations will dial")
+        return self
+
+    @property
+    def url(self) -> str:
+        host = f"[{self.public_name}]" if ":" in self.public_name else self.public_name
+        return f"https://{host}:{self.port}"
+
+    @property
+    def broker_name(self) -> str:
+        return self.broker.public_name or self.public_name

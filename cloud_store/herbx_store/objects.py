@@ -1,0 +1,88 @@
+"""Images and bundles by key, in a folder or on S3. Once `put` returns, the object is durable."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol
+
+from herbx_protocol.errors import RefusedError, UnavailableError
+
+
+class MissingObjectError(RefusedError):
+    """Nothing is stored under the key."""
+
+
+class Objects(Protocol):
+    """Keys are ours, never a user's text: hashes and fixed words joined by `/`."""
+
+    def put(self, key: str, content: bytes) -> None:
+        """Store or replace an object whole. Raises `UnavailableError`."""
+
+    def get(self, key: str, start: int = 0, length: int | None = None) -> bytes:
+        """An object or a range of it. Raises `MissingObjectError` or `UnavailableError`."""
+
+    def keys(self, prefix: str = "") -> Iterator[str]:
+        """Every key under a prefix that is empty or ends in `/`, in no order."""
+
+
+def open_objects(location: str, s3_endpoint: str | None = None) -> Objects:
+    """`location` is a folder or `s3://BUCKET[/PREFIX]`."""
+    if location.startswith("s3://"):
+        from herbx_store.s3 import S3Objects  # boto3 takes half a second to import.
+
+        return S3Objects(location, s3_endpoint)
+    return FolderObjects(Path(location))
+
+
+class FolderObjects:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def put(self, key: str, content: bytes) -> None:
+        path = self._folder / key
+        pending = path.with_name(f".{uuid.uuid4().hex}")
+        with self._reporting(key):
+            _make_folder(path.parent)
+            try:
+                pending.write_bytes(content)
+                _sync(pending)
+                pending.replace(path)
+            finally:
+                pending.unlink(missing_ok=True)
+            _sync(path.parent)
+
+    def get(self, key: str, start: int = 0, length: int | None = None) -> bytes:
+        with self._reporting(key), (self._folder / key).open("rb") as file:
+            file.seek(start)
+            return file.read(length)
+
+    def keys(self, prefix: str = "") -> Iterator[str]:
+        for path in (self._folder / prefix).rglob("[!.]*"):
+            if path.is_file():
+                yield path.relative_to(self._folder).as_posix()
+
+    @contextmanager
+    def _reporting(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError as error:
+            raise MissingObjectError(f"{key} is not in {self._folder}") from error
+        except OSError as error:
+            raise UnavailableError(f"the object store failed on {key}: {error}") from error
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync(folder.parent)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,73 @@
+"""Images are stored many to an object, because an object each costs a sync or a request each."""
+
+from collections.abc import Sequence
+from hashlib import sha256
+from typing import NamedTuple
+
+from sqlalchemy import select
+
+from herbx_protocol.errors import RefusedError
+from herbx_store.objects import MissingObjectError, Objects
+from herbx_store.schema.records import crops, frame_parts
+from herbx_store.store import Store
+
+
+class Place(NamedTuple):
+    """Where an image or a part of one lies. The fields are columns of `crops` and `frame_parts`."""
+
+    pack: str
+    start: int
+    length: int
+    sha256: str
+
+
+def pack_key(pack: str) -> str:
+    return f"packs/{pack[:2]}/{pack}"
+
+
+def write_pack(objects: Objects, images: Sequence[bytes]) -> list[Place]:
+    """Store images end to end, named by their hashes, so that a repeat makes no second pack."""
+    if not images:
+        return []
+    hashes = [sha256(image).hexdigest() for image in images]
+    pack = sha256("".join(hashes).encode()).hexdigest()
+    objects.put(pack_key(pack), b"".join(images))
+    places, start = [], 0
+    for image, digest in zip(images, hashes, strict=True):
+        places.append(Place(pack, start, len(image), digest))
+        start += len(image)
+    return places
+
+
+def read_place(objects: Objects, place: Place) -> bytes:
+    """Raises `RefusedError` if the bytes are not the ones that were stored."""
+    content = objects.get(pack_key(place.pack), place.start, place.length)
+    return _verified(content, place.sha256, pack_key(place.pack))
+
+
+def read_crop(store: Store, tray_id: str, position: int) -> bytes:
+    """Raises `MissingObjectError` while the crop has not arrived."""
+    query = select(crops.c[Place._fields]).filter_by(tray_id=tray_id, position=position)
+    with store.read() as connection:
+        row = connection.execute(query).first()
+    if row is None:
+        raise MissingObjectError(f"crop {position} of tray {tray_id} has not arrived")
+    return read_place(store.objects, Place(*row))
+
+
+def read_frame(store: Store, tray_id: str) -> bytes:
+    """Raises `MissingObjectError` until every part has arrived."""
+    query = select(frame_parts).filter_by(tray_id=tray_id).order_by(frame_parts.c.position)
+    with store.read() as connection:
+        parts = connection.execute(query).all()
+    if not parts or len(parts) < parts[0].part_count:
+        raise MissingObjectError(f"the frame of tray {tray_id} has not arrived")
+    places = (Place(part.pack, part.start, part.length, part.sha256) for part in parts)
+    content = b"".join(read_place(store.objects, place) for place in places)
+    return _verified(content, parts[0].frame_sha256, f"the frame of tray {tray_id}")
+
+
+def _verified(content: bytes, expected: str, name: str) -> bytes:
+    if sha256(content).hexdigest() != expected:
+        raise RefusedError(f"{name} is damaged: restore it from a backup")
+    return content

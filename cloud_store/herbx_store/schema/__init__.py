@@ -1,0 +1,1 @@
+"""Every table, on one `MetaData`. A change here needs a migration; a test compares the two."""

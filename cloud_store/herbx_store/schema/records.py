@@ -1,0 +1,120 @@
+"""What stations send. Any packet may arrive first, so no foreign key joins these tables.
+
+An imported photo is a tray too: it has no device, and no model has judged its specimens.
+"""
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Float, Index, Integer, String, Table, Text
+
+from herbx_store.schema.base import Moment, metadata
+
+lots = Table(
+    "lots",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("revision", Integer, nullable=False),
+    Column("device_id", String(32), nullable=False),
+    Column("site", Text, nullable=False),
+    Column("reference", Text, nullable=False),
+    Column("supplier", Text, nullable=False),
+    Column("claim", Text, nullable=False),
+    Column("model_name", Text, nullable=False),
+    Column("model_sha256", String(64), nullable=False, index=True),
+    Column("outcome", Text, nullable=False),
+    Column("received_at", Moment, nullable=False, index=True),  # Of the first revision to arrive.
+    Column("record", JSON, nullable=False),  # The highest revision, as sent.
+)
+
+lot_revisions = Table(
+    "lot_revisions",
+    metadata,
+    Column("lot_id", String(32), primary_key=True),
+    # A station restored from a backup may use a revision number again, for other content.
+    Column("sha256", String(64), primary_key=True),
+    Column("revision", Integer, nullable=False),
+    Column("received_at", Moment, nullable=False),
+    Column("record", JSON, nullable=False),
+)
+
+trays = Table(
+    "trays",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("device_id", String(32)),
+    Column("site", Text, nullable=False),
+    Column("lot_id", String(32), index=True),
+    Column("sequence", BigInteger),
+    Column("captured_at", Moment),  # By the station's clock, which may be wrong.
+    Column("received_at", Moment, nullable=False),
+    Column("model_name", Text, nullable=False),
+    Column("model_sha256", String(64)),
+    Column("latency_ms", Float),
+    Column("synthetic", Boolean, nullable=False, default=False),
+    Column("specimen_count", Integer, nullable=False),
+    Column("record", JSON),  # The `TrayRecord` as sent, with `specimens` emptied.
+    Index(None, "device_id", "received_at"),
+    Index(None, "model_name", "received_at"),
+)
+
+specimens = Table(
+    "specimens",
+    metadata,
+    Column("tray_id", String(32), primary_key=True),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    Column("x", Integer, nullable=False),
+    Column("y", Integer, nullable=False),
+    Column("width", Integer, nullable=False),
+    Column("height", Integer, nullable=False),
+    Column("predicted", Text),  # A model's guess, and never a training label.
+    Column("confidence", Float),
+    Column("probabilities", JSON),
+    Column("verdict", Text),
+    Column("reason", Text),
+    Column("unfamiliarity", Float),
+    sqlite_with_rowid=False,
+)
+
+crops = Table(
+    "crops",
+    metadata,
+    Column("tray_id", String(32), primary_key=True),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    Column("pack", String(64), nullable=False),
+    Column("start", Integer, nullable=False),
+    Column("length", Integer, nullable=False),
+    Column("sha256", String(64), nullable=False),
+    sqlite_with_rowid=False,
+)
+
+frame_parts = Table(
+    "frame_parts",
+    metadata,
+    Column("tray_id", String(32), primary_key=True),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    Column("pack", String(64), nullable=False),
+    Column("start", Integer, nullable=False),
+    Column("length", Integer, nullable=False),
+    Column("sha256", String(64), nullable=False),
+    Column("part_count", Integer, nullable=False),
+    Column("frame_sha256", String(64), nullable=False),
+    sqlite_with_rowid=False,
+)
+
+packets = Table(
+    "packets",
+    metadata,
+    Column("record_id", String(32), primary_key=True),
+    Column("part", Text, primary_key=True),
+    Column("sha256", String(64), nullable=False),
+    Column("site", Text, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+set_aside = Table(
+    "set_aside",
+    metadata,
+    Column("device_id", String(32), primary_key=True),
+    Column("sha256", String(64), primary_key=True),
+    Column("received_at", Moment, nullable=False, index=True),
+    Column("size_bytes", Integer, nullable=False),
+    Column("reason", Text, nullable=False),
+)

@@ -1,0 +1,102 @@
+"""The database and the object store. Any number of processes may open them at once."""
+
+import sqlite3
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, inspect, select
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import InterfaceError, OperationalError
+
+from herbx_protocol.errors import RefusedError, UnavailableError
+from herbx_store.objects import FolderObjects, Objects
+
+_MIGRATIONS = Path(__file__).with_name("migrations")
+_LOCK_WAIT_S = 60
+
+
+class Store:
+    """Opening brings the schema up to date. An unreachable database is an `UnavailableError`."""
+
+    def __init__(self, database: URL, objects: Objects) -> None:
+        self.engine = _engine(database)
+        self.objects = objects
+        self._migrate()
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> "Store":
+        """SQLite and plain files."""
+        folder.mkdir(parents=True, exist_ok=True)
+        database = URL.create("sqlite", database=str(folder / "herbx.db"))
+        return cls(database, FolderObjects(folder / "objects"))
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except (OperationalError, InterfaceError) as error:
+            cause = " ".join(str(error.orig).split())
+            raise UnavailableError(f"the database {self.engine.url} failed: {cause}") from error
+
+    @contextmanager
+    def write(self, lock: str | None = None) -> Iterator[Connection]:
+        """One transaction, durable on leaving. Those that name the same `lock` take turns."""
+        with self.read() as connection, connection.begin():
+            if self.engine.name == "sqlite":
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            elif lock is not None:
+                connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(lock.encode()))))
+            yield connection
+
+    def insert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
+        """An insert that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
+        return sqlite.insert(table) if self.engine.name == "sqlite" else postgresql.insert(table)
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def _migrate(self) -> None:
+        known = sorted(path.stem for path in (_MIGRATIONS / "versions").glob("[0-9]*.py"))
+        with self.read() as connection:
+            found = None
+            if inspect(connection).has_table("alembic_version"):
+                found = connection.exec_driver_sql("SELECT * FROM alembic_version").scalar()
+        if found == known[-1]:
+            return
+        if found is not None and found not in known:
+            raise RefusedError(f"the database has schema {found}, from a newer Herb-X: upgrade")
+
+        from alembic import command
+        from alembic.config import Config
+
+        with self.write(lock="migrations") as connection:
+            config = Config(attributes={"connection": connection})
+            config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+            command.upgrade(config, "head")
+
+
+def _engine(url: URL) -> Engine:
+    if url.get_backend_name() == "sqlite":
+        engine = create_engine(url, connect_args={"timeout": _LOCK_WAIT_S})
+        event.listen(engine, "connect", _prepare_sqlite)
+        return engine
+    psycopg = url.set(drivername="postgresql+psycopg")
+    return create_engine(psycopg, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+    deadline = time.monotonic() + _LOCK_WAIT_S
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:  # This pragma ignores the busy timeout.
+            if "locked" not in str(error) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+    connection.execute("PRAGMA synchronous = FULL")  # A receipt must outlive a power cut.
+    connection.execute("PRAGMA foreign_keys = ON")

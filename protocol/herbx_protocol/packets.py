@@ -1,0 +1,157 @@
+"""Records and images as packets that stand alone: any worker can store any one, in any order.
+
+A packet is a line of JSON, the header, and then a body. It never exceeds `MAX_PACKET_BYTES`.
+"""
+
+import json
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from itertools import accumulate, pairwise
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationError
+
+from herbx_protocol.base import Id, Message, Sha256
+from herbx_protocol.errors import RefusedError
+from herbx_protocol.lots import LotRecord
+from herbx_protocol.trays import TrayRecord
+
+MAX_PACKET_BYTES = 128_000
+MAX_RECORD_BYTES = 16_000_000
+"""The most that a packet's JSON may inflate to."""
+_BODY_BYTES = MAX_PACKET_BYTES - 1_000
+_BYTES_PER_LENGTH = 7
+
+Kind = Literal["lot", "tray", "crops", "frame"]
+_Count = Annotated[int, Field(ge=0, le=1_000_000)]
+
+
+class Header(Message):
+    kind: Kind
+    id: Id
+    """The lot's id, or else the tray's."""
+    first: _Count = 0
+    """The position of the first specimen or crop carried here, or of this part of a frame."""
+    total: _Count = 0
+    """How many specimens the whole tray has, or how many parts the whole frame."""
+    lengths: tuple[_Count, ...] = ()
+    """Of each crop in the body."""
+    frame_sha256: Sha256 | None = None
+
+
+@dataclass(frozen=True)
+class Packet:
+    """A packet that has been checked. `sha256` covers all of its bytes."""
+
+    header: Header
+    sha256: str
+    images: Sequence[bytes] = ()
+    record: TrayRecord | LotRecord | None = None
+    fields: dict[str, Any] | None = None
+    """The record as sent, with any fields that this version does not know."""
+
+    @property
+    def part(self) -> str:
+        """Its place in its record, which only one content may ever take."""
+        place = self.sha256 if self.header.kind == "lot" else self.header.first
+        return f"{self.header.kind}/{place}"
+
+
+def lot_packet(lot: LotRecord) -> bytes:
+    return _join(Header(kind="lot", id=lot.id), _deflate(lot))
+
+
+def tray_packets(tray: TrayRecord) -> list[bytes]:
+    """Usually one. A crowded tray is halved until each slice of its specimens fits."""
+
+    def slices(first: int, end: int) -> Iterator[bytes]:
+        body = _deflate(tray.model_copy(update={"specimens": tray.specimens[first:end]}))
+        if end - first <= 1 or (len(body) <= _BODY_BYTES and end - first <= 5_000):
+            total = len(tray.specimens)
+            yield _join(Header(kind="tray", id=tray.id, first=first, total=total), body)
+        else:
+            yield from slices(first, (first + end) // 2)
+            yield from slices((first + end) // 2, end)
+
+    return list(slices(0, len(tray.specimens)))
+
+
+def crop_packets(tray_id: str, crops: Sequence[bytes]) -> list[bytes]:
+    firsts, room = [], 0
+    for position, crop in enumerate(crops):
+        needed = len(crop) + _BYTES_PER_LENGTH
+        if needed > room:
+            firsts.append(position)
+            room = _BODY_BYTES
+        room -= needed
+    packets = []
+    for first, end in pairwise([*firsts, len(crops)]):
+        lengths = tuple(map(len, crops[first:end]))
+        header = Header(kind="crops", id=tray_id, first=first, lengths=lengths)
+        packets.append(_join(header, *crops[first:end]))
+    return packets
+
+
+def frame_packets(tray_id: str, frame: bytes) -> list[bytes]:
+    starts = range(0, len(frame), _BODY_BYTES)
+    digest = sha256(frame).hexdigest()
+    return [
+        _join(
+            Header(kind="frame", id=tray_id, first=part, total=len(starts), frame_sha256=digest),
+            frame[start : start + _BODY_BYTES],
+        )
+        for part, start in enumerate(starts)
+    ]
+
+
+def size_refusal(content: bytes) -> str | None:
+    if len(content) <= MAX_PACKET_BYTES:
+        return None
+    return f"oversized: {len(content):,} bytes, and the limit is {MAX_PACKET_BYTES:,}"
+
+
+def read_packet(content: bytes) -> Packet:
+    """Raises `RefusedError`, with the reason, for anything that cannot be stored."""
+    if refusal := size_refusal(content):
+        raise RefusedError(refusal)
+    line, _, body = content.partition(b"\n")
+    try:
+        return _read(Header.model_validate_json(line), body, sha256(content).hexdigest())
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, (error.title, *first["loc"])))
+        raise RefusedError(f"malformed: {where[:200]!r}: {first['msg'][:200]}") from error
+    except (ValueError, zlib.error) as error:
+        raise RefusedError(f"malformed: {error}") from error
+
+
+def _read(header: Header, body: bytes, digest: str) -> Packet:
+    if header.kind == "crops":
+        if sum(header.lengths) != len(body) or not body or 0 in header.lengths:
+            raise ValueError(f"the crops' lengths do not divide a body of {len(body)} bytes")
+        bounds = pairwise(accumulate(header.lengths, initial=0))
+        return Packet(header, digest, [body[start:end] for start, end in bounds])
+    if header.kind == "frame":
+        if header.frame_sha256 is None or header.first >= header.total or not body:
+            raise ValueError("a frame's part needs a body, the frame's hash and a position in it")
+        return Packet(header, digest, [body])
+    inflater = zlib.decompressobj()
+    text = inflater.decompress(body, MAX_RECORD_BYTES)
+    if not inflater.eof:
+        raise ValueError(f"the record is cut short, or inflates past {MAX_RECORD_BYTES:,} bytes")
+    record = (LotRecord if header.kind == "lot" else TrayRecord).model_validate_json(text)
+    if record.id != header.id:
+        raise ValueError(f"the header names {header.id} and the record {record.id}")
+    if isinstance(record, TrayRecord) and header.first + len(record.specimens) > header.total:
+        raise ValueError(f"more specimens than the tray's total of {header.total}")
+    return Packet(header, digest, record=record, fields=json.loads(text))
+
+
+def _deflate(record: Message) -> bytes:
+    return zlib.compress(record.model_dump_json().encode(), 3)
+
+
+def _join(header: Header, *body: bytes) -> bytes:
+    return b"".join((header.model_dump_json(exclude_defaults=True).encode(), b"\n", *body))

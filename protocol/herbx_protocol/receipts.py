@@ -1,0 +1,33 @@
+"""What the cloud tells stations. Times are the cloud's, so a station's clock does not matter."""
+
+from pydantic import AwareDatetime
+
+from herbx_protocol.base import Id, Message, Sha256
+
+
+class Receipt(Message):
+    """Says that a packet is durably stored or, with a `refusal`, that it was set aside."""
+
+    sha256: Sha256
+    record_id: Id | None = None
+    """None for a packet too malformed to name its record."""
+    refusal: str | None = None
+
+
+class Receipts(Message):
+    at: AwareDatetime
+    """Taken after the commit, so that any backup begun later holds these packets."""
+    receipts: tuple[Receipt, ...]
+
+
+class Gap(Message):
+    """The time that a restore undid. Receipts dated within it are void."""
+
+    start: AwareDatetime
+    end: AwareDatetime
+
+
+class Announcement(Message):
+    """Retained, and the same for the whole fleet. Each one means "look for a new release"."""
+
+    gaps: tuple[Gap, ...] = ()
