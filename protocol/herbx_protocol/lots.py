@@ -135,6 +135,8 @@ class LotRecord(LotDetails):
     closed_at: AwareDatetime | None = None
     closed_by: Name | None = None
     model: ModelRef
+    earlier_models: tuple[ModelRef, ...] = ()
+    """Withdrawn while the lot was open. Uploaded trays keep their verdicts; the lot does not."""
     bundle_rates: ErrorCounts
     same_lot: bool = False
     """The bundle's rates were measured on seeds of its training lots, so they are optimistic."""

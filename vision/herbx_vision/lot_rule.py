@@ -1,0 +1,215 @@
+"""The sequential rule that decides a lot. Pure: counts in, decision out.
+
+A lot at or above its limit passes at most `RISK` of the time, and one at or below it fails at most
+`RISK` of the time, however often it is looked at and whichever seeds a person chooses to review.
+That assumes randomly drawn seeds, correct reviews, and error rates that were measured on seeds
+like these. docs/lots.md gives the argument.
+"""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from herbx_protocol.lots import MAX_LIMIT, MIN_LIMIT, Decision, Outcome, Tally
+from herbx_protocol.verdicts import ErrorCounts
+
+RISK = 0.05
+MIN_SEEDS_PER_SACK = 10
+
+_Bets = tuple[tuple[float, float], ...]
+"""Alternatives to a share, each as (its odds over that share's odds, its weight)."""
+_NEARLY_NONE: _Bets = ((0.001, 0.45), (0.25, 0.3), (0.5, 0.15), (0.7, 0.1))
+_FEWER: _Bets = ((0.15, 0.05), (0.5, 0.95))
+_MORE: _Bets = ((1.5, 0.2), (2.5, 0.4), (4, 0.3), (20, 0.1))
+
+
+class _Test(NamedTuple):
+    """`count` of the seeds show a sign, whose chance is `base + gain * counterfeit share`."""
+
+    count: float
+    base: float
+    gain: float
+    bets: _Bets
+    risk: float
+
+    def rules_out(self, share: float, seeds: int) -> bool:
+        """Whether the likelihood ratio has reached 1 / risk (Ville's inequality)."""
+        chance = self.base + self.gain * share
+        logs = [
+            math.log(weight * self.risk)
+            + self.count * math.log(odds)
+            - seeds * math.log1p((odds - 1) * chance)
+            for odds, weight in self.bets
+        ]
+        return max(logs) >= 0 or sum(map(math.exp, logs)) >= 1
+
+
+def sacks_to_sample(sacks: int) -> int:
+    """Every sack of up to 5, 5 of up to 50, and a tenth beyond."""
+    return max(min(sacks, 5), math.ceil(sacks / 10))
+
+
+def seed_cap(limit: float) -> int:
+    """A lot that this many seeds do not settle is too near its limit to be settled by counting."""
+    return max(1000, round(40 / limit))
+
+
+def settle(tally: Tally, rates: ErrorCounts, limit: float) -> Literal["pass", "fail"] | None:
+    """What the seeds alone prove, if anything."""
+    seeds = tally.seeds
+    if any(test.rules_out(limit, seeds) for test in _tests_to_fail(tally, rates)):
+        return "fail"
+    if any(test.rules_out(limit, seeds) for test in _tests_to_pass(tally, rates, limit)):
+        return "pass"
+    return None
+
+
+def decide(
+    tally: Tally, rates: ErrorCounts, limit: float, more_sacks: int = 0, closed: bool = False
+) -> Decision:
+    """The result so far and what to do next. A closed lot that is unsettled is inconclusive."""
+    settled = settle(tally, rates, limit)
+    outcome: Outcome
+    more_seeds = 0
+    if settled == "fail" or (settled == "pass" and not more_sacks):
+        outcome = settled
+    elif closed:
+        outcome = "inconclusive"
+    elif settled == "pass":
+        outcome = "more"
+    else:
+        outcome, more_seeds = _next_step(tally, rates, limit)
+    if outcome == "more":
+        more_seeds = max(more_seeds, more_sacks * MIN_SEEDS_PER_SACK)
+    low, high = _interval(tally, rates, limit)
+    return Decision(
+        outcome=outcome,
+        tally=tally,
+        share=min(max(_likeliest_share(tally, rates), low), high) if tally.seeds else None,
+        low=low,
+        high=high,
+        more_seeds=more_seeds,
+        more_sacks=more_sacks,
+    )
+
+
+def tightest_limit(rates: ErrorCounts, *, reviewed: bool = False) -> float | None:
+    """The lowest limit, in steps of 0.1%, at which a typical clean lot passes within 1,000 seeds.
+
+    With `reviewed`, a person resolves every flagged and referred seed. None if no limit will do.
+    """
+    known = rates.of_authentic
+    if not known.total:
+        return None
+    clean = Tally(authentic=known.authentic, flagged=known.counterfeit, referred=known.refer)
+    clean = _scaled(_cleared(clean) if reviewed else clean, 1000)
+    limits = (step / 1000 for step in range(round(MIN_LIMIT * 1000), round(MAX_LIMIT * 1000) + 1))
+    return next((limit for limit in limits if settle(clean, rates, limit) == "pass"), None)
+
+
+def _tests_to_pass(tally: Tally, rates: ErrorCounts, limit: float) -> tuple[_Test, _Test]:
+    """Each counts at least the counterfeits that its sign catches, whatever was reviewed.
+
+    False alarms are never subtracted: a lot with fewer of them than usual would gain by it.
+    """
+    # False alarms alone exceed a tight limit, so there the risk is better spent on review.
+    by_review = RISK * (0.9 if limit < 0.04 else 0.1)
+    by_flags = RISK - by_review
+    fakes, genuine = rates.of_counterfeit, rates.of_authentic
+    flagged = _at_least(fakes.counterfeit, fakes.total, by_flags / 4)
+    stopped = _at_least(fakes.counterfeit + fakes.refer, fakes.total, by_review / 4)
+    # More referrals than authentic seeds explain would hide counterfeits from the flags.
+    usual = 1 - _at_least(genuine.total - genuine.refer, genuine.total, RISK / 5)
+    excess = max(0, tally.referred - usual * tally.seeds)
+    suspect = tally.confirmed + tally.flagged + tally.unfamiliar + excess
+    return (
+        _Test(suspect, 0, flagged, _FEWER, by_flags * 3 / 4),
+        _Test(tally.confirmed + tally.pending, 0, stopped, _NEARLY_NONE, by_review * 3 / 4),
+    )
+
+
+def _tests_to_fail(tally: Tally, rates: ErrorCounts) -> tuple[_Test, _Test]:
+    """Each counts at most the counterfeits, plus the false alarms where it allows for them."""
+    genuine = rates.of_authentic
+    alarms = 1 - _at_least(genuine.total - genuine.counterfeit, genuine.total, RISK / 10)
+    return (
+        _Test(tally.confirmed + tally.flagged, alarms, 1 - alarms, _MORE, RISK / 10),
+        _Test(tally.confirmed, 0, 1, _MORE, RISK * 8 / 10),
+    )
+
+
+@lru_cache(maxsize=4096)
+def _at_least(hits: int, trials: int, risk: float) -> float:
+    """The exact (Clopper-Pearson) lower confidence bound on a rate."""
+    if not hits:
+        return 0.0
+    counts = np.arange(1, trials + 1)
+    log_ways = np.cumsum(np.log((trials + 1 - counts) / counts))[hits - 1 :]
+    counts = counts[hits - 1 :]
+
+    def too_low(rate: float) -> bool:
+        logs = log_ways + counts * math.log(rate) + (trials - counts) * math.log1p(-rate)
+        return bool(np.exp(logs).sum() < risk)
+
+    return _last_share(too_low)
+
+
+def _last_share(holds: Callable[[float], bool]) -> float:
+    """Where in 0..1 something that holds of low shares stops holding."""
+    low, high = 0.0, 1.0
+    for _ in range(30):
+        middle = (low + high) / 2
+        low, high = (middle, high) if holds(middle) else (low, middle)
+    return 1.0 if high == 1 else low
+
+
+def _interval(tally: Tally, rates: ErrorCounts, limit: float) -> tuple[float, float]:
+    """The shares that no test rules out: below the limit on a pass, and above it on a fail."""
+    seeds = tally.seeds
+    to_fail, to_pass = _tests_to_fail(tally, rates), _tests_to_pass(tally, rates, limit)
+    low = _last_share(lambda share: any(test.rules_out(share, seeds) for test in to_fail))
+    high = _last_share(lambda share: not any(test.rules_out(share, seeds) for test in to_pass))
+    return low, max(low, high)
+
+
+def _likeliest_share(tally: Tally, rates: ErrorCounts) -> float:
+    """Maximum likelihood, with half a seed added to each count so that no rate is 0."""
+    genuine, fakes = (
+        [(count + 0.5) / (of.total + 1.5) for count in (of.authentic, of.counterfeit, of.refer)]
+        for of in (rates.of_authentic, rates.of_counterfeit)
+    )
+    counts = (tally.authentic, tally.flagged, tally.referred + tally.unfamiliar)
+    groups = [*zip(counts, genuine, fakes, strict=True), (tally.cleared, 1, 0)]
+    groups.append((tally.confirmed, 0, 1))
+    return _last_share(lambda p: sum(n * (f - g) / (g + p * (f - g)) for n, g, f in groups) > 0)
+
+
+def _next_step(tally: Tally, rates: ErrorCounts, limit: float) -> tuple[Outcome, int]:
+    """Ask for a review when it could settle the lot now, or when more seeds alone will not."""
+    upheld = tally.model_copy(update={"flagged": 0, "confirmed": tally.confirmed + tally.flagged})
+    if settle(_cleared(tally), rates, limit) or settle(upheld, rates, limit):
+        return "review", 0
+    room = seed_cap(limit) - tally.seeds
+    if room <= 0:
+        return "inconclusive", 0
+    more = 10
+    while more < room:
+        if settle(_scaled(tally, tally.seeds + more), rates, limit):
+            return "more", more
+        more += 10 * (1 + more // 100)
+    return ("review", 0) if tally.pending else ("more", room)
+
+
+def _cleared(tally: Tally) -> Tally:
+    cleared = tally.cleared + tally.pending
+    return Tally(authentic=tally.authentic, cleared=cleared, confirmed=tally.confirmed)
+
+
+def _scaled(tally: Tally, seeds: int) -> Tally:
+    """The tally that `seeds` seeds in the same proportions would give."""
+    scale = seeds / max(tally.seeds, 1)
+    counts = {group: int(count * scale) for group, count in tally if group != "authentic"}
+    return Tally(authentic=seeds - sum(counts.values()), **counts)

@@ -1,0 +1,79 @@
+"""From a lot's trays and amendments to its result, for stations and files alike. No I/O."""
+
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from herbx_protocol.lots import Finding, LotDetails, LotRecord, LotTray, SeedRef, Tally
+from herbx_protocol.manifest import Manifest
+from herbx_protocol.trays import ModelRef, TrayRecord
+from herbx_protocol.verdicts import Prediction
+from herbx_vision.lot_rule import MIN_SEEDS_PER_SACK, decide, sacks_to_sample
+
+_GROUP_BY_FINDING = {"authentic": "cleared", "counterfeit": "confirmed", "not-a-seed": None}
+
+
+class Seed(NamedTuple):
+    ref: SeedRef
+    tray: TrayRecord
+    prediction: Prediction
+    finding: Finding | None
+    """The last amendment's, if there is one."""
+
+    @property
+    def pending(self) -> bool:
+        return self.finding is None and self.prediction.verdict != "authentic"
+
+
+def new_lot(details: LotDetails, model: ModelRef, manifest: Manifest, now: datetime) -> LotRecord:
+    sacks = sacks_to_sample(details.sacks)
+    decision = decide(Tally(), manifest.held_out.counts, details.limit, sacks)
+    return LotRecord(
+        **dict(details),
+        id=uuid.uuid4().hex,
+        revision=0,
+        opened_at=now,
+        model=model,
+        bundle_rates=manifest.held_out.counts,
+        same_lot=manifest.same_lot,
+        sacks_to_sample=sacks,
+        decision=decision,
+        unaided=decision,
+    )
+
+
+def seeds_of(lot: LotRecord, trays: Sequence[TrayRecord]) -> Iterator[Seed]:
+    findings = {(each.tray, each.specimen): each.finding for each in lot.amendments}
+    for number, tray in enumerate(trays, 1):
+        for index, prediction in enumerate(tray.specimens):
+            ref = SeedRef(tray=number, seed=index + 1)
+            yield Seed(ref, tray, prediction, findings.get((tray.id, index)))
+
+
+def judged(lot: LotRecord, trays: Sequence[TrayRecord]) -> LotRecord:
+    """The lot's next revision, made up of `trays` and decided both ways."""
+    seeds = list(seeds_of(lot, trays))
+    unaided = [(_group(seed.prediction), seed.tray.sack) for seed in seeds]
+    amended = [
+        (_GROUP_BY_FINDING[seed.finding] if seed.finding else group, sack)
+        for seed, (group, sack) in zip(seeds, unaided, strict=True)
+    ]
+    changes: dict[str, object] = {
+        "revision": lot.revision + 1,
+        "trays": tuple(LotTray(id=tray.id, sack=tray.sack or 1) for tray in trays),
+    }
+    for way, grouped in (("unaided", unaided), ("decision", amended)):
+        tally = Tally(**Counter(group for group, _ in grouped if group))
+        by_sack = Counter(sack for group, sack in grouped if group)
+        sampled = sum(count >= MIN_SEEDS_PER_SACK for count in by_sack.values())
+        more_sacks = max(0, lot.sacks_to_sample - sampled)
+        changes[way] = decide(tally, lot.rates, lot.limit, more_sacks, lot.closed_at is not None)
+    return lot.model_copy(update=changes)
+
+
+def _group(prediction: Prediction) -> str:
+    if prediction.verdict == "refer":
+        return "unfamiliar" if prediction.reason in ("unfamiliar", "model-failure") else "referred"
+    return "authentic" if prediction.verdict == "authentic" else "flagged"

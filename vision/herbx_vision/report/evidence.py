@@ -1,0 +1,37 @@
+"""What is kept of a tray so that its lot can be reported, explained and judged again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import cv2
+
+from herbx_protocol.trays import TrayRecord
+from herbx_vision.arrays import Floats, Pixels
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    record: TrayRecord
+    picture: bytes
+    """From `tray_picture`."""
+    crops: Sequence[bytes]
+    """Each specimen's encoded cutout."""
+    heatmaps: Floats
+    photo: str | None = None
+    """The file that the tray came from, if it is known."""
+
+
+def tray_picture(frame_rgb: Pixels, seeds: int) -> bytes:
+    """A JPEG of the frame, just large enough to make out that many seeds."""
+    side_px = min(1400, 120 + 140 * seeds**0.5)
+    stride = max(1, int(max(frame_rgb.shape) / side_px / 2))  # Spares most of a slow area filter.
+    scale = min(1, side_px / max(frame_rgb.shape))
+    size = [max(1, round(side * scale)) for side in frame_rgb.shape[1::-1]]
+    small = cv2.resize(frame_rgb[::stride, ::stride], size, interpolation=cv2.INTER_AREA)
+    return encode_picture(small.astype("uint8"), ".jpg")
+
+
+def encode_picture(rgb: Pixels, suffix: Literal[".jpg", ".png"]) -> bytes:
+    options = [cv2.IMWRITE_JPEG_QUALITY, 82] if suffix == ".jpg" else []
+    return cv2.imencode(suffix, cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), options)[1].tobytes()

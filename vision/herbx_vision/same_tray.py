@@ -1,0 +1,111 @@
+"""Recognise a tray that was captured before, though nudged, turned, resized or re-exposed.
+
+Most seeds must lie in the same pattern and look the same, so a tray with wells can be refilled.
+Seeds that were stirred, or poured again, cannot be told from new ones.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from herbx_protocol.verdicts import Box
+from herbx_vision.cutouts import Cutout, resize, window
+
+_SIDE_PX = 48
+_ANGLES, _RINGS = 64, 8
+_PROBES = 24
+_MATCHED_SHARE = 0.7
+_PLACE_TOLERANCE = 0.3
+"""In radii of gyration, which for a round seed is a tenth of its width."""
+_LOOK_TOLERANCE = 0.2
+_LONE_LOOK_TOLERANCE = 0.05
+"""With under three seeds there is no pattern, and their looks alone must decide."""
+
+SEED_PRINT = np.dtype([("at", "<c8"), ("radius", "<f4"), ("look", "u1", (_ANGLES, _RINGS))])
+Fingerprint = NDArray[np.void]
+"""A `SEED_PRINT` for each seed: its centre as x + iy, its size, and its greys around the centre."""
+
+
+def fingerprint(boxes: Sequence[Box], cutouts: Sequence[Cutout]) -> Fingerprint:
+    prints = np.zeros(len(boxes), SEED_PRINT)
+    for index, (box, cutout) in enumerate(zip(boxes, cutouts, strict=True)):
+        grey = cv2.cvtColor(cutout.rgb, cv2.COLOR_RGB2GRAY) & cutout.mask
+        moments = cv2.moments(resize(cutout.mask, _SIDE_PX))
+        area = max(moments["m00"], 1)
+        x, y = moments["m10"] / area, moments["m01"] / area
+        radius = max(((moments["mu20"] + moments["mu02"]) / area) ** 0.5, 1)
+        smooth = cv2.GaussianBlur(resize(np.asarray(grey, np.uint8), _SIDE_PX), (0, 0), 1)
+        flags = cv2.INTER_LINEAR | cv2.WARP_FILL_OUTLIERS
+        look = cv2.warpPolar(smooth, (_RINGS, _ANGLES), (x, y), 1.6 * radius, flags)
+        left, top, side, _ = window(box)
+        scale = side / _SIDE_PX
+        prints[index] = (complex(left, top) + scale * complex(x, y), scale * radius, look)
+    return prints
+
+
+def find_repeat(tray: Fingerprint, earlier: Sequence[Fingerprint]) -> int | None:
+    """The index of an earlier tray that this one shows again."""
+    if len(tray) >= 3:
+        return next((index for index, other in enumerate(earlier) if _same(tray, other)), None)
+    peers = [index for index, other in enumerate(earlier) if len(other) == len(tray) > 0]
+    if not peers:
+        return None
+    looks = np.frombuffer(b"".join(earlier[index].data for index in peers), SEED_PRINT)["look"]
+    gaps = _unlikeness(tray["look"], looks.reshape(-1, *tray["look"].shape)).max(axis=1)
+    return peers[gaps.argmin()] if gaps.min() < _LONE_LOOK_TOLERANCE else None
+
+
+def _same(tray: Fingerprint, other: Fingerprint) -> bool:
+    if len(tray) > len(other):  # The smaller one may be a part of the larger.
+        tray, other = other, tray
+    if len(tray) < max(3, len(other) / 2):
+        return False
+    probes = np.linspace(0, len(tray) - 1, min(len(tray), _PROBES)).astype(int)
+    for turn, shift in _moves(tray, probes, other):
+        gaps = np.abs((tray["at"][probes] * turn + shift)[:, None] - other["at"])
+        nearest = other[gaps.argmin(axis=1)]
+        placed = gaps.min(axis=1) < _PLACE_TOLERANCE * nearest["radius"]
+        if placed.mean() >= _MATCHED_SHARE:
+            steps = round(float(np.angle(turn)) / (2 * np.pi) * _ANGLES)
+            unlike = _unlikeness(np.roll(tray["look"][probes], steps, axis=1), nearest["look"])
+            if (placed & (unlike < _LOOK_TOLERANCE)).mean() >= _MATCHED_SHARE:
+                return True
+    return False
+
+
+def _moves(
+    tray: Fingerprint, probes: NDArray[np.int_], other: Fingerprint
+) -> Iterator[tuple[complex, complex]]:
+    """Likely maps z → turn × z + shift: none, then those that lay like triangles on each other."""
+    yield 1, 0
+    (sides, shapes), (other_sides, other_shapes) = _triangles(tray), _triangles(other)
+    gaps = np.abs(shapes[probes, None] - other_shapes).sum(axis=2)
+    for best in gaps.min(axis=1).argsort()[:4]:
+        mine, theirs = probes[best], gaps[best].argmin()
+        turn = other_sides[theirs] / sides[mine]
+        # One triangle is too small to aim by, so refit on the seeds that it nearly places.
+        source, target = tray["at"][probes] - tray["at"][mine], other["at"] - other["at"][theirs]
+        for _ in range(2):
+            misses = np.abs((source * turn)[:, None] - target)
+            near = misses.min(axis=1) < 3 * _PLACE_TOLERANCE * other["radius"][theirs]
+            if (spread := np.vdot(source[near], source[near]).real) > 0:
+                turn = np.vdot(source[near], target[misses.argmin(axis=1)[near]]) / spread
+        yield turn, other["at"][theirs] - turn * tray["at"][mine]
+
+
+def _triangles(tray: Fingerprint) -> tuple[NDArray[np.complex64], NDArray[np.complex64]]:
+    """Each seed with its two nearest: the longer side, and a shape that no move or zoom changes."""
+    sides = tray["at"] - tray["at"][:, None]
+    nearest = np.abs(sides).argpartition((1, 2), axis=1)[:, 1:3]
+    short, long = np.take_along_axis(sides, nearest, axis=1).T + 1e-3
+    return long, np.stack([short / long, 4 * tray["radius"] / np.abs(long)], axis=1)
+
+
+def _unlikeness(looks: NDArray[np.uint8], others: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """The sine of the angle between looks, which exposure does not change."""
+    ours, theirs = looks.astype(np.float32) + 1, others.astype(np.float32) + 1
+    dot = "...ij,...ij->..."
+    lengths = np.einsum(dot, ours, ours) * np.einsum(dot, theirs, theirs)
+    return np.asarray(np.sqrt(np.abs(1 - np.einsum(dot, ours, theirs) ** 2 / lengths)))
