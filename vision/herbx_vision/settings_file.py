@@ -61,16 +61,20 @@ class Settings(BaseSettings):
             if name.startswith(prefix) and key not in cls.model_fields:
                 raise RefusedError(f"{name} is not a setting: correct it or unset it")
         try:
-            written = tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
-            return cls(**written)
+            return cls(**read_toml(path) if path.exists() else {})
         except ValidationError as error:
             raise RefusedError(f"{path} or {prefix}*: {describe(error.errors())}") from error
-        except UnicodeDecodeError as error:
-            raise RefusedError(f"{path} is not UTF-8 text: save it as UTF-8") from error
-        except tomllib.TOMLDecodeError as error:
-            raise RefusedError(f"{path} is not valid TOML: {error}") from error
         except SettingsError as error:
             raise RefusedError(f"{prefix}*: {error}; a list is written as JSON") from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise RefusedError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise RefusedError(f"{path} is not valid TOML: {error}") from error
 
 
 def describe(errors: Iterable[Mapping[str, Any]]) -> str:
