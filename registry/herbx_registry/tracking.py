@@ -29,6 +29,7 @@ from herbx_protocol.errors import UnavailableError
 from herbx_protocol.manifest import Manifest
 
 logging.getLogger("mlflow").setLevel(logging.WARNING)
+logging.getLogger("mlflow.utils.environment").setLevel(logging.ERROR)  # It misses pip under uv.
 
 
 def mlflow_name(name: str) -> str:

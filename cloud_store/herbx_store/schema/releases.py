@@ -1,4 +1,4 @@
-"""Model versions and their release. A decision, its ledger entry and its signatures commit as one."""
+"""Model versions and their release. A decision, its ledger entry and signatures commit as one."""
 
 from sqlalchemy import JSON, Column, Integer, LargeBinary, String, Table, Text, UniqueConstraint
 
