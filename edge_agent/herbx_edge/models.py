@@ -179,7 +179,7 @@ class Models:
                 return
             try:
                 self._settle()
-            except Exception:
+            except Exception:  # noqa: BLE001
                 _log.exception("could not bring the models in line with the plan")
 
     def _settle(self) -> None:

@@ -92,7 +92,7 @@ class Shadow:
                 job = self._jobs.popleft()
             try:
                 self._compare(job)
-            except Exception:
+            except Exception:  # noqa: BLE001
                 _log.exception("could not compare versions of %s on tray %s", job.name, job.tray)
 
     def _compare(self, job: Job) -> None:

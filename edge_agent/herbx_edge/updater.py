@@ -87,7 +87,7 @@ class Updater:
                 backoff_s, wait_s = 0.25, self._poll_s
             except _InterruptedError:
                 continue
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001
                 _log.warning("%s", error, exc_info=not isinstance(error, HerbxError))
                 self._models.report_update(" ".join(str(error).split())[:500])
                 backoff_s = wait_s = min(backoff_s * 2, self._poll_s)

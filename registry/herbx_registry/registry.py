@@ -25,6 +25,7 @@ from herbx_registry.ledger import Entry, Sealed, verify
 from herbx_registry.publication import Publication, changing
 from herbx_registry.rollouts import recall
 from herbx_store.schema.base import now
+from herbx_store.schema.devices import restores
 from herbx_store.schema.releases import ledger, model_versions, release_files
 from herbx_store.store import Store
 
@@ -58,10 +59,17 @@ class Registry:
         self._keyring = Keyring(folder / "keys" / "release")
         self._mlflow = (folder / "mlflow", tracking_uri)
         if self.file("root.json") is None:
-            with self.changing():
+            with self.changing(even_if_held=True):
                 pass
 
-    def changing(self) -> AbstractContextManager[Publication]:
+    def held(self) -> bool:
+        """After a restore, until the recalls made since the backup are back in force."""
+        with self.store.read() as connection:
+            return connection.scalar(select(restores).filter_by(resumed_at=None)) is not None
+
+    def changing(self, even_if_held: bool = False) -> AbstractContextManager[Publication]:
+        if not even_if_held and self.held():
+            raise RefusedError("releases are on hold after a restore: run herbx cloud resume")
         return changing(self.store, self._keyring, self.clock())
 
     def published(self) -> Publication:
@@ -198,7 +206,10 @@ class Registry:
         if not reason.strip():
             raise RefusedError("a recall needs a reason")
         names = {sha256: version.name for sha256, version in self.by_hash().items()}
-        with self.changing() as change, change.repository.approving(passphrase) as targets:
+        with (
+            self.changing(even_if_held=True) as change,
+            change.repository.approving(passphrase) as targets,
+        ):
             for sha256 in sorted(set(hashes) - set(change.repository.recalled)):
                 targets.targets = {p: t for p, t in targets.targets.items() if sha256 not in p}
                 targets.unrecognized_fields["recalled"].append(sha256)
@@ -219,7 +230,7 @@ class Registry:
 
     def renew(self, actor: str, passphrase: str) -> None:
         """Sign the approvals again, and the root too if it nears its end and its key is here."""
-        with self.changing() as change:
+        with self.changing(even_if_held=True) as change:
             repository = change.repository
             with repository.approving(passphrase):
                 change.record(actor, "renew signatures")
