@@ -5,19 +5,21 @@ import unicodedata
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+import cv2
 from pydantic import TypeAdapter, ValidationError
 
 from herbx_protocol.base import Name
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.verdicts import Box
 from herbx_vision.arrays import Pixels
-from herbx_vision.cutouts import Cutout, cut
+from herbx_vision.cutouts import MAX_SIDE_PX, Cutout, cut, decode_cutout
 from herbx_vision.locate import locate
-from herbx_vision.photos import find_photos
+from herbx_vision.photos import find_photos, read_photo
 
 SYNTHETIC_MARKER = "SYNTHETIC"
 """A file of this name in the folder says that its seeds are rendered, not photographed."""
@@ -85,6 +87,16 @@ def some_of(names: list[str], most: int = 5) -> str:
 def whole_seeds(frame_rgb: Pixels) -> list[tuple[Box, Cutout]]:
     """The specimens that the photo's label speaks for: none that is cut off or in a clump."""
     return [(each.box, cut(frame_rgb, each)) for each in locate(frame_rgb) if each.doubt is None]
+
+
+def read_seeds(path: Path) -> list[tuple[Box, Cutout]]:
+    """A photo's whole seeds, or an exported crop's one. Raises `RefusedError`, naming the file."""
+    frame_rgb = read_photo(path)
+    if len(frame_rgb) <= MAX_SIDE_PX:
+        with suppress(RefusedError):
+            cutout = decode_cutout(path.read_bytes())
+            return [(Box(*cv2.boundingRect(cutout.mask)), cutout)]
+    return whole_seeds(frame_rgb)
 
 
 def in_threads(

@@ -1,0 +1,1 @@
+"""The labelled pool: what people say of seeds, and the snapshots that models learn from."""
