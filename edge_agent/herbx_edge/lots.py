@@ -7,7 +7,6 @@ start: a tray is queued before it is counted, and a revision stays marked until 
 import io
 import sqlite3
 import threading
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timezone
@@ -18,7 +17,16 @@ import numpy as np
 
 from herbx_edge.outbox import Outbox
 from herbx_protocol.errors import RefusedError, UnavailableError
-from herbx_protocol.lots import Amendment, LotDetails, LotRecord, Review, SeedRef, StationCheck
+from herbx_protocol.lots import (
+    CHECK_SEEDS,
+    Amendment,
+    LotDetails,
+    LotRecord,
+    Review,
+    SeedRef,
+    StationCheck,
+    folded,
+)
 from herbx_protocol.manifest import Manifest
 from herbx_protocol.trays import ModelRef, TrayRecord
 from herbx_protocol.verdicts import ErrorCounts, VerdictCounts
@@ -31,8 +39,6 @@ from herbx_vision.report.evidence import Evidence, tray_picture
 from herbx_vision.same_tray import SEED_PRINT, Fingerprint, find_repeat, fingerprint
 
 FORMAT = 1
-CHECK_SEEDS = 80
-"""Of each kind, before a station check takes the place of the bundle's rates."""
 
 _SCHEMA = f"""
 BEGIN;
@@ -84,7 +90,7 @@ class LotBook:
         model, manifest = covering(details.claim, served)
         with self._changing():
             for other in self._lots("WHERE open_model IS NOT NULL"):
-                if _folded(other.reference) == _folded(details.reference):
+                if folded(other.reference) == folded(details.reference):
                     raise RefusedError(f"lot {other.reference} is already open: go on or close it")
             lot = new_lot(details, model, manifest, self._clock())
             return self._save(lot, check=self._finished_check(model))
@@ -100,7 +106,7 @@ class LotBook:
         Newest first, except that those whose reference is exactly `text` come before all others.
         """
         order = "ORDER BY instr(words, ?1 || char(10)) = 1 DESC, rowid DESC"
-        return self._lots(f"WHERE instr(words, ?1) {order} LIMIT ?2", _folded(text), limit)
+        return self._lots(f"WHERE instr(words, ?1) {order} LIMIT ?2", folded(text), limit)
 
     def models_in_use(self) -> set[str]:
         """The hashes of open lots' models, which must stay installed."""
@@ -222,7 +228,7 @@ class LotBook:
     def add_check_tray(
         self, model: ModelRef, truth: Literal["authentic", "counterfeit"], inspection: Inspection
     ) -> StationCheck:
-        """Count a tray of known seeds. A finished check applies at once to the model's open lots."""
+        """Count a tray of known seeds. Once finished, a check applies to open lots too."""
         prints = _fingerprint(inspection)
         with self._changing():
             if (
@@ -277,7 +283,7 @@ class LotBook:
             " ON CONFLICT (id) DO UPDATE SET open_model = ?3, queued = 0, record = ?4",
             (
                 lot.id,
-                "\n".join(map(_folded, words)),
+                "\n".join(map(folded, words)),
                 None if lot.closed_at else lot.model.sha256,
                 lot.model_dump_json(),
             ),
@@ -310,9 +316,9 @@ class LotBook:
 
 def covering(claim: str, served: Iterable[tuple[ModelRef, Manifest]]) -> tuple[ModelRef, Manifest]:
     """The model that is named `claim`, or else the only one whose authentic class it is."""
-    models, wanted = list(served), _folded(claim)
-    found = [each for each in models if _folded(each[1].name) == wanted]
-    found = found or [each for each in models if _folded(each[1].authentic) == wanted]
+    models, wanted = list(served), folded(claim)
+    found = [each for each in models if folded(each[1].name) == wanted]
+    found = found or [each for each in models if folded(each[1].authentic) == wanted]
     if len(found) == 1:
         return found[0]
     names = ", ".join(manifest.name for _, manifest in found or models) or "none is installed"
@@ -356,7 +362,3 @@ def _pack(heatmaps: Floats) -> bytes:
     content = io.BytesIO()
     np.save(content, heatmaps)
     return content.getvalue()
-
-
-def _folded(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())

@@ -11,10 +11,17 @@ from herbx_protocol.verdicts import ErrorCounts, Verdict
 
 MIN_LIMIT = 0.001
 MAX_LIMIT = 0.5
+CHECK_SEEDS = 80
+"""Of each kind, before a station check takes the place of the bundle's rates."""
 
 Outcome = Literal["pass", "fail", "review", "more", "inconclusive"]
 Finding = Literal["authentic", "counterfeit", "not-a-seed"]
 """What a person saw. An object that is not a seed leaves the count."""
+
+
+def folded(text: str) -> str:
+    """What is compared when people name a lot or a claim, so case and spacing do not matter."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def _tidy(text: str) -> str:
@@ -24,7 +31,7 @@ def _tidy(text: str) -> str:
 
 
 Typed = Annotated[Name, AfterValidator(_tidy)]
-"""A name as typed, without outer spaces and with Hangul composed, so that it can be compared."""
+"""A name as typed, without outer spaces and with Hangul composed."""
 
 
 class LotDetails(Message):
