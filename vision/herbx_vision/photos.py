@@ -23,7 +23,7 @@ SUFFIXES = frozenset(
 )
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
-_LITTER_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+LITTER_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 _UPLOAD_QUALITY = 90
 _START_OF_SCAN = 0xDA
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
@@ -64,7 +64,7 @@ def _photos_beneath(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         if is_photo(path):
             yield path
-        elif path.is_dir() and not path.name.startswith(".") and path.name not in _LITTER_FOLDERS:
+        elif path.is_dir() and not path.name.startswith(".") and path.name not in LITTER_FOLDERS:
             yield from _photos_beneath(path, ancestors | {real})
 
 
