@@ -6,12 +6,13 @@ The content decides the format, never the extension. Transparency is laid over b
 import io
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from herbx_protocol.errors import RefusedError
 from herbx_vision.arrays import Pixels
@@ -24,9 +25,13 @@ SUFFIXES = frozenset(
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
 LITTER_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+_SRGB_RED_XYZ = (0.436, 0.222, 0.014)
 _UPLOAD_QUALITY = 90
 _START_OF_SCAN = 0xDA
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
+
+# Whatever Pillow would warn of is past `MAX_PIXELS`, and gets a one-line refusal.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 def find_photos(paths: Iterable[Path]) -> list[Path]:
@@ -135,21 +140,23 @@ def _is_plain_jpeg(image: Image.Image) -> bool:
     return image.format in ("JPEG", "MPO") and image.mode != "CMYK" and not _foreign_profile(image)
 
 
-def _foreign_profile(image: Image.Image) -> bytes | None:
+def _foreign_profile(image: Image.Image) -> ImageCms.ImageCmsProfile | None:
     """The colour profile, unless it is sRGB: a phone's Display P3, say, or a printer's CMYK."""
-    profile: bytes = image.info.get("icc_profile") or b""
-    return profile if profile and b"sRGB" not in profile.replace(b"\0", b"") else None
+    try:
+        profile = ImageCms.ImageCmsProfile(io.BytesIO(image.info["icc_profile"]))
+    except (KeyError, OSError, TypeError):  # Viewers, too, ignore a profile that is broken.
+        return None
+    red = profile.profile.red_colorant
+    return None if red and np.allclose(red[0], _SRGB_RED_XYZ, atol=0.005) else profile
 
 
-def _to_srgb(image: Image.Image, profile: bytes) -> Image.Image:
-    from PIL import ImageCms
-
+def _to_srgb(image: Image.Image, profile: ImageCms.ImageCmsProfile) -> Image.Image:
+    source = image.convert("RGB") if image.mode == "P" else image
     try:
         target = ImageCms.createProfile("sRGB")
-        converted = ImageCms.profileToProfile(image, io.BytesIO(profile), target, outputMode="RGB")
-    except ImageCms.PyCMSError:  # Viewers, too, ignore a profile that does not fit the pixels.
+        return ImageCms.profileToProfile(source, profile, target, outputMode="RGB") or image
+    except ImageCms.PyCMSError:  # It is for another kind of pixel.
         return image
-    return converted or image
 
 
 def frame_for_upload(frame_rgb: Pixels, content: bytes | None = None) -> bytes:
