@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 from herbx_cloud.pool.freezing import draft
 from herbx_cloud.pool.labels import in_chunks, opinions, specimen_id
 from herbx_cloud.pool.pools import Pool
-from herbx_cloud.pool.survey import LOT_NAME, NAMED_TRAYS, SPECIMENS_WITH_CROPS
+from herbx_cloud.pool.survey import LOT_NAME, NAMED_TRAYS, SPECIMENS_WITH_CROPS, survey
 from herbx_cloud.pool.truth import Opinion, State, lot_truth, seed_truth
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.verdicts import Box
@@ -104,6 +104,13 @@ class LotIndex:
             raise RefusedError(f"{self._pool.name!r} has no lot {text!r}: see herbx pool lots")
         return found[0]
 
+    def name_of(self, text: str) -> str:
+        """The name that a lot's split goes by, and that several lots may share."""
+        name = (self._lots.get(fold(text)) or [self.find(text)])[0].name
+        if name is None:
+            raise RefusedError(f"the record of lot {text} has not arrived: try again when it has")
+        return name
+
 
 def list_specimens(
     pool: Pool, lot_id: str | None = None, tray_ids: Collection[str] | None = None
@@ -118,10 +125,11 @@ def list_specimens(
         yield from _page(pool, some)
 
 
-def disputed(pool: Pool) -> Iterator[SpecimenRow]:
+def disputed(pool: Pool, lot_id: str | None = None) -> Iterator[SpecimenRow]:
     """The seeds whose labels contradict each other, or those of a copy of their photo."""
-    ids = set(draft(pool).survey.disputed)
-    rows = list_specimens(pool, tray_ids=sorted({each.partition("-")[0] for each in ids}))
+    ids = set(survey(pool).disputed)
+    tray_ids = None if lot_id else sorted({each.partition("-")[0] for each in ids})
+    rows = list_specimens(pool, lot_id, tray_ids)
     return (row._replace(state="disputed", label=None) for row in rows if row.id in ids)
 
 
