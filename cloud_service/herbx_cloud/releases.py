@@ -102,6 +102,12 @@ class ReleaseLoop:
             self._watch_at_s = started_s + min(10 * (time.monotonic() - started_s), 10)
 
 
+def forgotten_recalls(cloud: "Cloud") -> set[str]:
+    """Bundles that stations say were recalled, and this restored cloud does not know of."""
+    reports = (station.status.recalled for station in rollouts.fleet(cloud) if station.status)
+    return set().union(*reports) - set(cloud.registry.published().repository.recalled)
+
+
 def resume(cloud: "Cloud", actor: str, passphrase: str, recalled: Iterable[str] = ()) -> None:
     """After a restore, recall `recalled` and all that stations know to have been recalled.
 
@@ -110,7 +116,6 @@ def resume(cloud: "Cloud", actor: str, passphrase: str, recalled: Iterable[str] 
     hashes = set(recalled)
     if malformed := [each for each in hashes if not re.fullmatch("[0-9a-f]{64}", each)]:
         raise RefusedError(f"{malformed[0]!r} is not a bundle's hash: give all 64 characters")
-    for station in rollouts.fleet(cloud):
-        hashes.update(station.status.recalled if station.status else ())
+    hashes |= forgotten_recalls(cloud)
     cloud.registry.recall(hashes, actor, "recalled after the backup was made", passphrase)
     cloud.registry.renew(actor, passphrase)

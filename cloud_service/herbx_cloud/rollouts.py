@@ -49,6 +49,8 @@ class Progress(Message):
     wave: int | None = None
     """Counted from 1."""
     next_step: str | None = None
+    halted: str | None = None
+    """Why the last rollout rolled itself back."""
     comparisons: dict[str, Comparison]
     stations: tuple[Placement, ...]
 
@@ -119,7 +121,7 @@ def watch(cloud: "Cloud") -> list[str]:
             with cloud.registry.changing() as change:
                 if change.track(name) != track:
                     continue  # An operator or another worker got there first.
-                after = steps.roll_back(track) if halt else steps.advance(track, stations)
+                after = steps.halt(track, step.why) if halt else steps.advance(track, stations)
                 change.tracks[name] = after
                 action = "halt and roll back" if halt else "advance"
                 change.record(AUTOMATIC, action, step.why, name, track.trial.candidate)
@@ -146,6 +148,7 @@ def progress(cloud: "Cloud") -> list[Progress]:
                 waves=tuple(map(str, rollout.waves)) if rollout else (),
                 wave=rollout.wave + 1 if rollout else None,
                 next_step=steps.next_step(track, stations).why if trial else None,
+                halted=track.halted,
                 comparisons=steps.comparisons(track, stations) if trial else {},
                 stations=tuple(_placement(track, each, numbers) for each in stations),
             )

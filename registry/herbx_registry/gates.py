@@ -34,6 +34,8 @@ class Figures(Message):
     """One bundle's results on the test specimens."""
 
     lots: int
+    same_lot: bool = False
+    """`lots` counts photos too, from lots that were also trained on."""
     counts: ErrorCounts
     by_site: dict[str, ErrorCounts]
     by_size: dict[str, ErrorCounts]
@@ -101,7 +103,8 @@ def check_gates(
 
 def _enough_data(figures: Figures, limits: GateSettings) -> Gate:
     authentic, counterfeit = figures.counts.of_authentic.total, figures.counts.of_counterfeit.total
-    seen = f"{authentic} authentic and {counterfeit} counterfeit specimens in {figures.lots} lots"
+    unit = "photos or lots (same-lot, so optimistic)" if figures.same_lot else "lots"
+    seen = f"{authentic} authentic and {counterfeit} counterfeit in {figures.lots} {unit}"
     enough = min(authentic, counterfeit) >= limits.min_specimens and figures.lots >= limits.min_lots
     fault = f"{seen}; it takes {limits.min_specimens} of each, in {limits.min_lots} lots"
     return Gate(name="test data", candidate=seen, fault=None if enough else fault)

@@ -229,28 +229,26 @@ class Registry:
         return not self._keyring.is_encrypted("approval", keyid)
 
     def renew(self, actor: str, passphrase: str) -> None:
-        """Sign the approvals again, and the root too if it nears its end and its key is here."""
+        """Sign the approvals again, with a new expiry date."""
         with self.changing(even_if_held=True) as change:
-            repository = change.repository
-            with repository.approving(passphrase):
+            with change.repository.approving(passphrase):
                 change.record(actor, "renew signatures")
-            if repository.has_root_key() and repository.root.expires < repository.targets.expires:
-                repository.renew_root(passphrase)
 
-    def rotate(
-        self, role: KeyRole, actor: str, passphrase: str, new_passphrase: str | None = None
-    ) -> None:
+    def rotate(self, role: KeyRole, actor: str, root_passphrase: str, passphrase: str) -> None:
+        """`passphrase` is the new key's or, since the online key has none, the approval key's."""
         with self.changing() as change:
-            change.repository.rotate(role, passphrase, new_passphrase or passphrase)
+            change.repository.rotate(role, root_passphrase, passphrase)
             change.record(actor, f"rotate {role} key", key=change.repository.keyid(role))
 
     def expiry_warning(self) -> str | None:
         """Expired approvals block every update, rollbacks included, so warn months ahead."""
         repository = self.published().repository
-        expires = min(repository.root.expires, repository.targets.expires)
+        expires, command = min(
+            (repository.root.expires, "rotate-key root"), (repository.targets.expires, "renew")
+        )
         if expires - self.clock() > timedelta(days=90):
             return None
-        return f"stations take no update after {expires:%Y-%m-%d}: run herbx model renew"
+        return f"stations take no update after {expires:%Y-%m-%d}: run herbx model {command}"
 
     def mirror(self, name: str) -> None:
         """Copy a model's states to MLflow. A failure is only logged: MLflow holds up no release."""

@@ -76,9 +76,6 @@ class Repository:
     def signer(self, role: KeyRole, passphrase: str | None = None) -> Signer:
         return self._keyring.signer(role, self.keyid(role), passphrase)
 
-    def has_root_key(self) -> bool:
-        return self._keyring.path("root", self.keyid("root")).exists()
-
     def online_keys(self) -> dict[str, Key]:
         """Every online key there has been, for old ledger entries."""
         roots = (
@@ -100,7 +97,10 @@ class Repository:
     def approving(self, passphrase: str) -> Iterator[Targets]:
         """Edit the approved targets, and sign them with a new expiry date."""
         signer = self.signer("approval", passphrase)
-        if self.has_root_key() and not self._keyring.is_encrypted("root", self.keyid("root")):
+        root = self.keyid("root")
+        if self._keyring.path("root", root).exists() and not self._keyring.is_encrypted(
+            "root", root
+        ):
             # Or whoever could read the root key could name an approval key of their own.
             self.signer("root", passphrase)
         targets = self._verified("targets", Targets, signer.public_key)
@@ -119,24 +119,18 @@ class Repository:
         timestamp = Timestamp(snapshot_meta=MetaFile(snapshot.version))
         self._sign("timestamp", timestamp, "online", online)
 
-    def renew_root(self, passphrase: str) -> None:
-        signer = self.signer("root", passphrase)
-        root = self._verified("root", Root, signer.public_key)
-        root.version += 1
-        self._sign_root(root, signer)
-
-    def rotate(self, role: KeyRole, passphrase: str, new_passphrase: str) -> None:
+    def rotate(self, role: KeyRole, root_passphrase: str, passphrase: str) -> None:
         """Replace a key. It needs the root key, and not the key that it replaces."""
-        signers = [self.signer("root", passphrase)]
+        signers = [self.signer("root", root_passphrase)]
         root = self._verified("root", Root, signers[0].public_key)
         old = self.keyid(role)
-        new = self._keyring.create(role, None if role == "online" else new_passphrase)
+        new = self._keyring.create(role, None if role == "online" else passphrase)
         if role == "root":
             signers.append(new)
         elif role == "approval":
             self._sign("targets", self._verified("targets", Targets, root.keys[old]), role, new)
         else:
-            with self.approving(new_passphrase) as targets:
+            with self.approving(passphrase) as targets:
                 targets.delegations = _delegate_plan(new.public_key)
         for tuf_role in _TUF_ROLES[role]:
             root.revoke_key(old, tuf_role)
@@ -144,7 +138,7 @@ class Repository:
         root.version += 1
         self._sign_root(root, *signers)
 
-    def _verified(self, name: str, kind: type[_Signed], key: Key) -> _Signed:
+    def _verified(self, name: str, _kind: type[_Signed], key: Key) -> _Signed:
         metadata = Metadata[_Signed].from_bytes(self.files[f"{name}.json"])
         try:
             key.verify_signature(metadata.signatures[key.keyid], metadata.signed_bytes)

@@ -45,6 +45,7 @@ class Track(ModelPlan):
     """A model's plan, with what only the cloud needs. `rollout` and `trial` are set together."""
 
     rollout: Rollout | None = None
+    halted: str | None = None
 
     def but(self, **changes: object) -> "Track":
         return self.model_copy(update=changes)
@@ -66,7 +67,7 @@ def start(
     sites = {station.site for station in fleet}
     if unknown := sorted({site for wave in waves for site in wave.sites} - sites):
         raise RefusedError(f"no station is at {unknown[0]!r}: the sites are {sorted(sites)}")
-    track = track.but(attempt=track.attempt + 1)
+    track = track.but(attempt=track.attempt + 1, halted=None)
     if not waves or track.stable is None:
         return _make_stable(track, candidate)
     if waves[-1] != Wave(share=1):
@@ -128,6 +129,11 @@ def comparisons(track: Track, fleet: Sequence[Station]) -> dict[str, Comparison]
 def pause(track: Track, paused: bool) -> Track:
     rollout, _ = under_way(track)
     return track.but(rollout=rollout.model_copy(update={"paused": paused}))
+
+
+def halt(track: Track, why: str) -> Track:
+    under_way(track)
+    return roll_back(track).but(halted=why)
 
 
 def roll_back(track: Track) -> Track:

@@ -1,0 +1,204 @@
+"""`herbx rollout`: put an approved version on the stations, a wave at a time."""
+
+import re
+import unicodedata
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from herbx.releasing import NameArgument, ReasonOption, VersionArgument, actor, open_cloud
+from herbx.terminal import JsonFlag, print_json, print_table, stdout
+from herbx_protocol.errors import RefusedError
+
+if TYPE_CHECKING:
+    from herbx_cloud.cloud import Cloud
+    from herbx_cloud.rollouts import Action, Progress
+    from herbx_registry.rollouts import Wave
+
+app = typer.Typer(help="Roll approved versions out to stations, and back.", no_args_is_help=True)
+
+DeviceArgument = Annotated[str, typer.Argument(metavar="DEVICE")]
+_LISTED_STATIONS = 30
+
+
+@app.command()
+def start(
+    name: NameArgument,
+    number: VersionArgument,
+    everywhere: Annotated[
+        bool, typer.Option("--all", help="To every station at once, unwatched.")
+    ] = False,
+    shadow: Annotated[
+        str | None, typer.Option(metavar="WHO", help="First run it there without giving verdicts.")
+    ] = None,
+    wave: Annotated[
+        list[str] | None,
+        typer.Option(metavar="WHO", help="A share such as 10%, or a site. [default: 5% 25% 100%]"),
+    ] = None,
+    min_trays: Annotated[int, typer.Option(min=1, help="For each wave.")] = 10,
+    min_lots: Annotated[int, typer.Option(min=2, max=20, help="For each wave.")] = 3,
+    max_reversed: Annotated[
+        int, typer.Option(min=1, max=100, help="The percentage of verdicts that may be reversed.")
+    ] = 25,
+    as_json: JsonFlag = False,
+) -> None:
+    """Release a version. Waves advance, or halt and roll back, while `herbx cloud up` runs."""
+    from herbx_cloud import rollouts
+    from herbx_registry.health import Limits
+    from herbx_registry.rollouts import DEFAULT_WAVES
+
+    if everywhere and (shadow or wave):
+        raise RefusedError("--all leaves no station for --shadow or --wave: give one or the other")
+    cloud = open_cloud()
+    version = cloud.registry.version(name, number)
+    if (shadow or wave) and cloud.registry.published().track(version.name).stable is None:
+        raise RefusedError(f"{version.name} has no stable version to compare with: use --all")
+    sites = {station.site for station in rollouts.fleet(cloud)}
+    waves = [_wave(shadow, sites, shadow=True)] if shadow else []
+    waves += [_wave(who, sites) for who in wave] if wave else DEFAULT_WAVES
+    limits = Limits(min_trays=min_trays, min_lots=min_lots, reversed=max_reversed / 100)
+    rollouts.start(cloud, version, [] if everywhere else waves, limits, actor())
+    _report(cloud, version.name, as_json)
+    cloud.registry.mirror(version.name)
+
+
+@app.command()
+def status(name: Annotated[str | None, typer.Argument()] = None, as_json: JsonFlag = False) -> None:
+    """What each station should run and does run, and what a rollout is waiting for."""
+    cloud = open_cloud()
+    _report(cloud, name and cloud.registry.version(name).name, as_json)
+
+
+@app.command()
+def pause(name: NameArgument, reason: ReasonOption = "", as_json: JsonFlag = False) -> None:
+    """Stay at this wave. The rollout still halts by itself on a fault."""
+    _steer(name, "pause", reason, as_json)
+
+
+@app.command()
+def resume(name: NameArgument, reason: ReasonOption = "", as_json: JsonFlag = False) -> None:
+    """Let a paused rollout advance again."""
+    _steer(name, "resume", reason, as_json)
+
+
+@app.command()
+def advance(name: NameArgument, reason: ReasonOption = "", as_json: JsonFlag = False) -> None:
+    """Go to the next wave without waiting for this one's trays."""
+    _steer(name, "advance", reason, as_json)
+
+
+@app.command()
+def rollback(name: NameArgument, reason: ReasonOption = "", as_json: JsonFlag = False) -> None:
+    """End the rollout or, if there is none, return to the version before."""
+    _steer(name, "roll back", reason, as_json)
+
+
+@app.command()
+def pin(
+    name: NameArgument,
+    number: VersionArgument,
+    device: DeviceArgument,
+    reason: ReasonOption = "",
+    as_json: JsonFlag = False,
+) -> None:
+    """Keep one station on one approved version. Only a recall overrides it."""
+    from herbx_cloud import rollouts
+
+    cloud = open_cloud()
+    version = cloud.registry.version(name, number)
+    rollouts.pin(cloud, version, device, actor(), reason)
+    _report(cloud, version.name, as_json)
+
+
+@app.command()
+def unpin(
+    name: NameArgument, device: DeviceArgument, reason: ReasonOption = "", as_json: JsonFlag = False
+) -> None:
+    """Let a station follow the rollouts again."""
+    from herbx_cloud import rollouts
+
+    cloud = open_cloud()
+    name = cloud.registry.version(name).name
+    rollouts.unpin(cloud, name, device, actor(), reason)
+    _report(cloud, name, as_json)
+
+
+def _wave(who: str, sites: set[str], shadow: bool = False) -> "Wave":
+    from herbx_registry.rollouts import Wave
+
+    def plain(text: str) -> str:
+        return unicodedata.normalize("NFC", text).strip().casefold()
+
+    if named := sorted(site for site in sites if plain(site) == plain(who)):
+        return Wave(sites=tuple(named), shadow=shadow)
+    share = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?%", who.strip())
+    if share is None or not 0 < float(share[1]) <= 100:
+        raise RefusedError(
+            f"{who!r} is neither a share up to 100%, such as 10%, nor a site in herbx device list"
+        )
+    return Wave(share=float(share[1]) / 100, shadow=shadow)
+
+
+def _steer(name: str, action: "Action", reason: str, as_json: bool) -> None:
+    from herbx_cloud import rollouts
+
+    cloud = open_cloud()
+    name = cloud.registry.version(name).name
+    rollouts.steer(cloud, name, action, actor(), reason)
+    _report(cloud, name, as_json)
+    if action in ("advance", "roll back"):
+        cloud.registry.mirror(name)
+
+
+def _report(cloud: "Cloud", name: str | None, as_json: bool) -> None:
+    from herbx_cloud import rollouts
+
+    found = [each for each in rollouts.progress(cloud) if name in (None, each.name)]
+    if as_json:
+        print_json([each.model_dump(mode="json") for each in found])
+        return
+    if not found:
+        stdout.print("Nothing has been rolled out.")
+    for each in found:
+        _print_progress(each)
+
+
+def _print_progress(progress: "Progress") -> None:
+    def label(number: int | None) -> str:
+        return f"v{number}" if number else "none"
+
+    title = f"{progress.name}{' (synthetic)' if progress.synthetic else ''}"
+    stdout.print(f"{title}: the stable version is {label(progress.stable)}.")
+    if progress.wave:
+        stdout.print(
+            f"{label(progress.candidate)} is at wave {progress.wave} of "
+            f"{' → '.join(progress.waves)}: {progress.next_step}."
+        )
+        lots = [lot for each in progress.comparisons.values() for lot in each.lots]
+        stdout.print(
+            f"Of {sum(lot.specimens for lot in lots)} specimens it reversed "
+            f"{sum(lot.reversed for lot in lots)} verdicts and referred "
+            f"{sum(lot.referred_by_candidate for lot in lots)}, against "
+            f"{sum(lot.referred_by_stable for lot in lots)}."
+        )
+    if progress.halted:
+        stdout.print(f"The last rollout halted and rolled back: {progress.halted}.")
+    stations = sorted(progress.stations, key=lambda s: (not s.trouble, s.planned == s.serving))
+    rows = (
+        (
+            each.device,
+            each.site,
+            label(each.planned) + (" (pinned)" if each.pinned else ""),
+            label(each.serving) + ("" if each.online else " (offline)"),
+            each.backend,
+            each.trouble,
+        )
+        for each in stations[:_LISTED_STATIONS]
+    )
+    if stations:
+        print_table(("station", "site", "planned", "serving", "backend", "trouble"), rows)
+    if len(stations) > _LISTED_STATIONS:
+        counts = Counter(label(each.serving) for each in stations)
+        totals = ", ".join(f"{count} serve {version}" for version, count in counts.items())
+        stdout.print(f"Of all {len(stations)} stations, {totals}. --json lists each.")

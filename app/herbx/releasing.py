@@ -1,0 +1,57 @@
+"""What the commands that change releases share: who is acting, the passphrase, and arguments."""
+
+import getpass
+import os
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from herbx.terminal import home, stderr
+from herbx_protocol.errors import RefusedError
+
+if TYPE_CHECKING:
+    from herbx_cloud.cloud import Cloud
+    from herbx_registry.registry import Registry
+
+PASSPHRASE = "HERBX_APPROVAL_PASSPHRASE"
+
+
+def version_number(text: str) -> int:
+    return int(text.lower().removeprefix("v"))
+
+
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The model.")]
+VersionArgument = Annotated[int, typer.Argument(metavar="VERSION", parser=version_number)]
+ReasonOption = Annotated[str, typer.Option(help="Why, for the ledger.")]
+
+
+def open_cloud() -> "Cloud":
+    from herbx_cloud.cloud import Cloud
+
+    cloud = Cloud.open(home())
+    if warning := cloud.registry.expiry_warning():
+        stderr.print(f"herbx: warning: {warning}")
+    return cloud
+
+
+def actor() -> str:
+    """The name for the ledger."""
+    try:
+        return os.environ.get("HERBX_ACTOR") or getpass.getuser()
+    except (KeyError, OSError):  # A container may run under a user id that has no name.
+        return f"user {os.getuid()}"
+
+
+def passphrase(registry: "Registry") -> str:
+    if registry.needs_first_passphrase():
+        return ask_secret(PASSPHRASE, "Choose a passphrase for the approval key", twice=True)
+    return ask_secret(PASSPHRASE, "Approval passphrase")
+
+
+def ask_secret(variable: str, prompt: str, twice: bool = False) -> str:
+    if given := os.environ.get(variable):
+        return given
+    if not sys.stdin.isatty():
+        raise RefusedError(f"this needs a passphrase: run it in a terminal, or set {variable}")
+    return str(typer.prompt(prompt, hide_input=True, confirmation_prompt=twice, err=True))

@@ -1,0 +1,129 @@
+"""Measure a candidate and its rival for the gates, on the same test specimens of today's pool.
+
+The scores in their manifests will not do: each was measured on the pool of its own day.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from herbx_cloud.pool.freezing import draft
+from herbx_cloud.pool.pools import Pool
+from herbx_protocol.base import Message
+from herbx_protocol.verdicts import ErrorCounts, Prediction
+from herbx_registry.gates import Figures, Gate, check_gates
+from herbx_registry.registry import Version
+from herbx_store.snapshots import Example, Snapshot
+from herbx_vision.bundle import Bundle
+from herbx_vision.cutouts import decode_cutout
+from herbx_vision.model import Model
+from herbx_vision.scoring import score
+
+if TYPE_CHECKING:
+    from herbx_cloud.cloud import Cloud
+
+_BATCH = 32
+_SIZE_GROUPS = ("small", "medium", "large")
+
+
+class Assessment(Message):
+    candidate: Version
+    against: Version | None
+    gates: tuple[Gate, ...]
+    candidate_figures: Figures | None
+    against_figures: Figures | None
+    differing: tuple[str, ...]
+    """The pool's ids of the test specimens on which the two give different verdicts."""
+
+
+def assess(cloud: "Cloud", candidate: Version, against: Version | None = None) -> Assessment:
+    """`against` defaults to the stable version. Raises `RefusedError` if a bundle cannot run."""
+    if against is None:
+        others = (
+            v for v in cloud.registry.versions(candidate.name) if v.sha256 != candidate.sha256
+        )
+        against = next((each for each in others if each.state == "stable"), None)
+    models = [
+        Model.load(Bundle.from_bytes(cloud.registry.bundle(version)), cloud.folder / "cache")
+        for version in (candidate, against)
+        if version
+    ]
+    pool = next((each for each in Pool.every(cloud.store) if each.name == candidate.name), None)
+    snapshot = draft(pool).snapshot.nearby() if pool else None
+    tests = [each for each in snapshot.examples if each.split == "test"] if snapshot else []
+    figures: list[Figures | None] = [None, None]
+    differing: tuple[str, ...] = ()
+    if snapshot and tests:
+        predictions, times_ms = _classify(models, snapshot, tests)
+        for index, model in enumerate(models):
+            figures[index] = _figures(model, snapshot, tests, predictions[index], times_ms[index])
+        pairs = zip(tests, predictions[0], predictions[-1], strict=True)
+        differing = tuple(each.specimen for each, new, old in pairs if new.verdict != old.verdict)
+    return Assessment(
+        candidate=candidate,
+        against=against,
+        gates=tuple(check_gates(figures[0], figures[1], cloud.settings.gates)),
+        candidate_figures=figures[0],
+        against_figures=figures[1],
+        differing=differing,
+    )
+
+
+def _classify(
+    models: Sequence[Model], snapshot: Snapshot, tests: Sequence[Example]
+) -> tuple[list[list[Prediction]], list[float]]:
+    """Each model's predictions and its least time per specimen. They take turns, batch by batch,
+    so that other work on the machine slows both alike."""
+    predictions: list[list[Prediction]] = [[] for _ in models]
+    times_ms = [float("inf")] * len(models)
+    for start in range(0, len(tests), _BATCH):
+        batch = tests[start : start + _BATCH]
+        cutouts = [decode_cutout(snapshot.crop(each)) for each in batch]
+        for index, model in enumerate(models):
+            started_s = time.perf_counter()
+            predictions[index] += model.classify(cutouts, [each.box for each in batch]).predictions
+            taken_ms = (time.perf_counter() - started_s) * 1000
+            times_ms[index] = min(times_ms[index], taken_ms / len(batch))
+    return predictions, times_ms
+
+
+def _figures(
+    model: Model,
+    snapshot: Snapshot,
+    tests: Sequence[Example],
+    predictions: Sequence[Prediction],
+    ms_per_specimen: float,
+) -> Figures:
+    truths = [each.label for each in tests]
+
+    def counts_by(keys: Iterable[str]) -> dict[str, ErrorCounts]:
+        members = defaultdict(list)
+        for index, key in enumerate(keys):
+            members[key].append(index)
+        return {
+            key: score(snapshot, [truths[i] for i in group], [predictions[i] for i in group]).counts
+            for key, group in members.items()
+        }
+
+    return Figures(
+        lots=len({each.group for each in tests}),
+        same_lot=snapshot.same_lot,
+        counts=score(snapshot, truths, predictions).counts,
+        by_site=counts_by(each.site or "imported photos" for each in tests),
+        by_size=counts_by(_size_groups(tests)),
+        ms_per_specimen=ms_per_specimen,
+    )
+
+
+def _size_groups(tests: Sequence[Example]) -> list[str]:
+    """Thirds by area within each site, since a pixel is not the same length at two sites."""
+    areas = np.array([each.box.width * each.box.height for each in tests])
+    sites = np.array([each.site or "" for each in tests])
+    thirds = np.zeros(len(tests), int)
+    for site in set(sites):
+        here = sites == site
+        thirds[here] = np.searchsorted(np.quantile(areas[here], [1 / 3, 2 / 3]), areas[here])
+    return [_SIZE_GROUPS[third] for third in thirds]
