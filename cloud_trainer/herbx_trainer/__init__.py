@@ -1,0 +1,7 @@
+"""From a snapshot of labelled seeds to a calibrated, scored bundle."""
+
+import os
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# cuBLAS repeats its results only with a fixed workspace, and reads this when it starts.
+os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")

@@ -1,0 +1,103 @@
+"""Honest probabilities and referral thresholds, from seeds that the network did not learn from."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from herbx_protocol.manifest import Thresholds
+from herbx_store.snapshots import Example
+from herbx_vision.arrays import Floats
+from herbx_vision.verdicts import softmax
+
+CALIBRATION_SHARE = 0.12
+ENOUGH_SEEDS = 20
+"""Of each class. With fewer, the thresholds are a cautious guess."""
+
+TARGET_MISSED = 0.01
+TARGET_FALSE_ALARMS = 0.015
+
+_MOST_SEEDS = 500
+_LEAST_AUTHENTIC, _LEAST_COUNTERFEIT, _CAUTIOUS = 0.75, 0.6, 0.95
+
+
+def set_aside(examples: Sequence[Example], seed: int) -> tuple[list[Example], list[Example]]:
+    """Split into seeds to learn from and seeds to calibrate on, by whole lots where it can.
+
+    A class whose lots are too large for its share gives whole photos, and failing that seeds.
+    """
+    chosen: set[str] = set()
+    for label, size in sorted(Counter(each.label for each in examples).items()):
+        due = min(max(CALIBRATION_SHARE * size, min(ENOUGH_SEEDS, size / 5)), _MOST_SEEDS)
+        members = [each for each in examples if each.label == label and each.unbiased]
+        for unit in ("group", "photo_group", "specimen"):
+            sizes = Counter(getattr(each, unit) for each in members)
+            taken, picked = 0, set()
+            for name in sorted(sizes, key=lambda name: _shuffled(name, seed)):
+                if taken < due and taken + sizes[name] <= 1.75 * due:
+                    taken += sizes[name]
+                    picked.add(name)
+            if taken >= 0.75 * due:
+                break
+        chosen |= {each.specimen for each in examples if getattr(each, unit) in picked}
+    learning = [each for each in examples if each.specimen not in chosen]
+    return learning, [each for each in examples if each.specimen in chosen and each.unbiased]
+
+
+def calibrate(
+    logits: Floats, targets: NDArray[np.int64], seeds: Sequence[int], authentic: int
+) -> Thresholds:
+    """`logits` may hold several views of each seed; `seeds` counts the distinct ones by class."""
+    if min(seeds) == 0:
+        return Thresholds(temperature=1, authentic=_CAUTIOUS, counterfeit=_CAUTIOUS)
+    # A lot may be any mixture, so neither side counts for more by being common in the pool.
+    real = targets == authentic
+    weights = np.where(real, 1 / real.sum(), 1 / (~real).sum())
+    temperature = _temperature(logits, targets, weights, np.array(seeds))
+    belief = softmax(logits, temperature)[:, authentic]
+    scarce = _CAUTIOUS if min(seeds) < ENOUGH_SEEDS else 0
+    return Thresholds(
+        temperature=temperature,
+        authentic=max(_threshold(belief, ~real, weights, TARGET_MISSED), _LEAST_AUTHENTIC, scarce),
+        counterfeit=max(
+            _threshold(1 - belief, real, weights, TARGET_FALSE_ALARMS), _LEAST_COUNTERFEIT, scarce
+        ),
+    )
+
+
+def _temperature(
+    logits: Floats,
+    targets: NDArray[np.int64],
+    weights: NDArray[np.float64],
+    seeds: NDArray[np.int64],
+) -> float:
+    """The most likely one. Targets are a little short of certain, as Platt advises, or a
+    set without errors would drive it to zero."""
+    doubt = (0.25 / (seeds + 1))[targets, None]
+    is_true = np.eye(len(seeds))[targets]
+    wanted = is_true * (1 - doubt) + (1 - is_true) * doubt / (len(seeds) - 1)
+
+    def loss(temperature: float) -> float:
+        return float(-weights @ (wanted * np.log(softmax(logits, temperature) + 1e-12)).sum(axis=1))
+
+    return float(min(np.geomspace(0.05, 20, 121).tolist(), key=loss))
+
+
+def _threshold(
+    belief: Floats, wrong: NDArray[np.bool_], weights: NDArray[np.float64], target: float
+) -> float:
+    """The lowest belief above which wrong calls stay within `target`.
+
+    A 1% rate is under one seed of a small set, so the errors seen are averaged with those that
+    the calibrated probabilities expect, which every seed informs.
+    """
+    order = np.argsort(-belief)
+    errors = np.cumsum((weights * (wrong + (1 - belief)) / 2)[order])
+    beyond = belief[order][errors > target]
+    return float(beyond[0]) if len(beyond) else 0.0
+
+
+def _shuffled(name: str, seed: int) -> bytes:
+    return hashlib.sha256(f"{seed}/{name}".encode()).digest()

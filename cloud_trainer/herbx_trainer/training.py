@@ -1,0 +1,148 @@
+"""Snapshot → bundle. Test seeds are only ever scored, and by the exported graph."""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from herbx_protocol.errors import RefusedError
+from herbx_protocol.manifest import Lineage, Manifest, Preprocessing, Thresholds
+from herbx_protocol.verdicts import Prediction
+from herbx_trainer.augmentation import augment
+from herbx_trainer.calibration import ENOUGH_SEEDS, calibrate, set_aside
+from herbx_trainer.export import Exported, export
+from herbx_trainer.fitting import fit
+from herbx_trainer.framing import preprocessing_for, too_large, too_small
+from herbx_trainer.novelty import fit_novelty
+from herbx_trainer.recipe import Recipe
+from herbx_trainer.seeds import Report, Seeds, Source
+from herbx_vision.backends import Backend
+from herbx_vision.backends.onnx_runtime import OnnxRuntime
+from herbx_vision.bundle import Bundle
+from herbx_vision.cutouts import to_input
+from herbx_vision.outputs import Outputs
+from herbx_vision.scoring import score
+from herbx_vision.verdicts import VerdictRule
+
+LEAST_SEEDS = 15
+"""Of each class, besides those held out for testing."""
+_CALIBRATION_VIEWS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    bundle: Bundle
+    losses: list[float]
+    """One for each step."""
+    parameters: int
+    held_out: Seeds
+    predictions: list[Prediction]
+    """Of `held_out`."""
+
+
+def train(
+    source: Source,
+    recipe: Recipe,
+    seed: int = 0,
+    report: Report = lambda stage, done, total: None,
+    checkpoints: Path | None = None,
+) -> Trained:
+    """With `checkpoints`, a killed run of the same source, recipe and seed is resumed."""
+    learning, calibrating, held_out = _divide(source, recipe, seed)
+    preprocessing = preprocessing_for(recipe.input, learning.examples)
+    run = f"{source.sha256} {recipe.model_dump_json()} {seed} {version('herbx')}"
+    checkpoint = checkpoints and checkpoints / f"{hashlib.sha256(run.encode()).hexdigest()}.pt"
+    classifier, losses = fit(recipe, preprocessing, learning, calibrating, seed, report, checkpoint)
+    novelty, limit = None, None
+    if recipe.novelty:
+        known = Seeds(source, [*learning.examples, *calibrating.examples])
+        novelty, limit = fit_novelty(recipe.novelty, preprocessing, known, seed, report)
+
+    samples = [to_input(learning.cutout(index), preprocessing) for index in learning.sample(16)]
+    graph, reference = export(Exported(classifier, novelty), np.stack(samples))
+    backend = OnnxRuntime(graph.onnx())
+    thresholds = _calibrate(backend, calibrating, preprocessing, recipe, seed)
+    thresholds = thresholds.model_copy(update={"distance": limit})
+
+    rule = VerdictRule(source.classes, source.authentic, thresholds)
+    predictions: list[Prediction] = []
+    for inputs in held_out.inputs(preprocessing):
+        batch = held_out.examples[len(predictions) : len(predictions) + len(inputs)]
+        predictions += rule.predict(backend.run(inputs), [each.box for each in batch])
+        report("Scoring held-out seeds", len(predictions), len(held_out))
+    manifest = Manifest(
+        name=source.name,
+        classes=source.classes,
+        authentic=source.authentic,
+        synthetic=source.synthetic,
+        preprocessing=preprocessing,
+        thresholds=thresholds,
+        held_out=score(source, [each.label for each in held_out.examples], predictions),
+        same_lot=source.same_lot,
+        caveats=_caveats(source, recipe, calibrating),
+        lineage=Lineage(
+            recipe=recipe.name,
+            seed=seed,
+            snapshot=source.sha256,
+            trained_at=datetime.now(timezone.utc),
+            herbx_version=version("herbx"),
+        ),
+    )
+    bundle = Bundle.seal(manifest, graph, reference)
+    if checkpoint:
+        checkpoint.unlink(missing_ok=True)
+    parameters = sum(each.numel() for each in classifier.parameters())
+    return Trained(bundle, losses, parameters, held_out, predictions)
+
+
+def _divide(source: Source, recipe: Recipe, seed: int) -> tuple[Seeds, Seeds, Seeds]:
+    """Seeds to learn from, to calibrate on and to test on."""
+    usable = [
+        each
+        for each in source.examples
+        if each.split == "train" and not too_small(recipe.input, each)
+    ]
+    held_out = Seeds(source, [each for each in source.examples if each.split == "test"])
+    counts = zip(source.classes, Seeds(source, usable).counts, held_out.counts, strict=True)
+    for name, trainable, testable in counts:
+        if trainable < LEAST_SEEDS or not testable:
+            raise RefusedError(
+                f"{name} has {trainable} seeds to train on and {testable} to test on, and needs "
+                f"at least {LEAST_SEEDS} and 1: add photos of it, 30 seeds or more from several lots"
+            )
+    learning, calibrating = set_aside(usable, seed)
+    return Seeds(source, learning), Seeds(source, calibrating), held_out
+
+
+def _calibrate(
+    backend: Backend, seeds: Seeds, preprocessing: Preprocessing, recipe: Recipe, seed: int
+) -> Thresholds:
+    """On each seed as it is and, if the recipe trains for the field, through other cameras."""
+    rng = np.random.default_rng([seed, 3])
+    views = _CALIBRATION_VIEWS if recipe.augmentation.field else 1
+    logits = np.empty((len(seeds), views, len(seeds.source.classes)), np.float32)
+    for index in range(len(seeds)):
+        cutout = seeds.cutout(index)
+        others = (augment(cutout, preprocessing, recipe.augmentation, rng) for _ in range(1, views))
+        outputs: Outputs = backend.run(np.stack([to_input(cutout, preprocessing), *others]))
+        logits[index] = outputs.logits
+    authentic = seeds.source.classes.index(seeds.source.authentic)
+    flat = logits.reshape(-1, logits.shape[-1])
+    return calibrate(flat, seeds.targets.repeat(views), seeds.counts, authentic)
+
+
+def _caveats(source: Source, recipe: Recipe, calibrating: Seeds) -> tuple[str, ...]:
+    caveats = []
+    if min(calibrating.counts) < ENOUGH_SEEDS:
+        caveats.append(
+            f"A class had only {min(calibrating.counts)} seeds to calibrate on, of the "
+            f"{ENOUGH_SEEDS} needed, so this model refers more. Label more seeds."
+        )
+    if recipe.novelty is None:
+        caveats.append("This recipe cannot spot strangers: a coin may be called authentic.")
+    if clipped := sum(too_large(recipe.input, each) for each in source.examples):
+        caveats.append(f"{clipped} seeds are larger than the recipe's window, which cuts them.")
+    return tuple(caveats)
