@@ -21,18 +21,23 @@ TRAY_SEEDS = 50
 
 @dataclass(frozen=True)
 class Rates:
-    errors: float = 0.02
+    missed: float = 0.02
+    false_alarms: float = 0.02
     genuine_referred: float = 0.07
     fakes_referred: float = 0.07
 
     @property
     def genuine(self) -> list[float]:
         """Chances of the verdicts authentic, counterfeit and refer."""
-        return [1 - self.errors - self.genuine_referred, self.errors, self.genuine_referred]
+        return [
+            1 - self.false_alarms - self.genuine_referred,
+            self.false_alarms,
+            self.genuine_referred,
+        ]
 
     @property
     def fakes(self) -> list[float]:
-        return [self.errors, 1 - self.errors - self.fakes_referred, self.fakes_referred]
+        return [self.missed, 1 - self.missed - self.fakes_referred, self.fakes_referred]
 
 
 @dataclass(frozen=True)
@@ -83,17 +88,20 @@ def cases() -> Iterator[tuple[str, Case]]:
     yield "clean", Case(0.02, 0, True, within=250, target=("pass", ">=", 0.95))
     yield "3 × limit", Case(0.02, 0.06, True, within=500, target=("fail", ">=", 0.9))
     yield "clean", Case(0.05, 0, False, within=1000, target=("pass", ">=", 0.85))
+    yield "a quarter of its limit", Case(0.02, 0.005, True)
     yield "clean, 2 in 7 referrals unfamiliar", Case(0.05, 0, False, unfamiliar=2 / 7)
     shy = Rates(fakes_referred=0.5)
     for reviewed in (True, False):
         case = Case(0.05, 0.05, reviewed, shy, shy, target=("pass", "<=", 0.05))
         yield "at its limit, half the fakes referred", case
-    worse = Rates(errors=0.08)
-    for check, measured in (("unchecked", Rates()), ("checked", worse)):
-        for limit, reviewed in ((0.02, True), (0.05, False)):
-            case = Case(limit, limit, reviewed, worse, measured)
+    worse, blind = Rates(missed=0.08, false_alarms=0.08), Rates(missed=0.5)
+    for check, checked in (("unchecked", False), ("checked", True)):
+        for limit, reviewed in ((0.02, True), (0.02, False), (0.05, False)):
+            case = Case(limit, limit, reviewed, worse, worse if checked else Rates())
             yield f"at its limit, 8% errors, {check}", case
             yield f"clean, 8% errors, {check}", replace(case, share=0)
+        case = Case(0.02, 0.02, True, blind, blind if checked else Rates())
+        yield f"at its limit, half the fakes missed, {check}", case
 
 
 def main() -> int:

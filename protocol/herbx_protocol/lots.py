@@ -120,6 +120,8 @@ class Decision(Message):
     """About how many more seeds would settle the lot, when the outcome is `more`."""
     more_sacks: NonNegativeInt = 0
     """How many more sacks must be sampled before the lot can pass."""
+    thin_sacks: tuple[PositiveInt, ...] = ()
+    """Opened, but they gave too few seeds to count as sampled."""
 
 
 class StationCheck(Message):

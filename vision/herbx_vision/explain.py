@@ -97,7 +97,7 @@ def superpixels(image: Pixels) -> NDArray[np.intp]:
     points = np.dstack([lab / _COMPACTNESS, places]).astype(np.float32)
     across = round(side / step)
     grid = np.arange(side) * across // side
-    segments = grid[:, None] * across + grid
+    segments: NDArray[np.intp] = grid[:, None] * across + grid
     for _ in range(10):
         sizes = np.bincount(segments.ravel())
         sums = [np.bincount(segments.ravel(), plane) for plane in points.reshape(-1, 5).T]

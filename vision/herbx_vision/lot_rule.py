@@ -7,7 +7,7 @@ like these. docs/lots.md gives the argument.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -27,9 +27,9 @@ _MORE: _Bets = ((1.5, 0.2), (2.5, 0.4), (4, 0.3), (20, 0.1))
 
 
 class _Test(NamedTuple):
-    """`count` of the seeds show a sign, whose chance is `base + gain * counterfeit share`."""
+    """`signs` of the seeds show a sign, whose chance is `base + gain * counterfeit share`."""
 
-    count: float
+    signs: float
     base: float
     gain: float
     bets: _Bets
@@ -40,7 +40,7 @@ class _Test(NamedTuple):
         chance = self.base + self.gain * share
         logs = [
             math.log(weight * self.risk)
-            + self.count * math.log(odds)
+            + self.signs * math.log(odds)
             - seeds * math.log1p((odds - 1) * chance)
             for odds, weight in self.bets
         ]
@@ -50,6 +50,13 @@ class _Test(NamedTuple):
 def sacks_to_sample(sacks: int) -> int:
     """Every sack of up to 5, 5 of up to 50, and a tenth beyond."""
     return max(min(sacks, 5), math.ceil(sacks / 10))
+
+
+def thin_sacks(seeds_by_sack: Mapping[int, int]) -> list[int]:
+    """Sacks that gave under half an equal share: too few to tell in the pooled count."""
+    mean = sum(seeds_by_sack.values()) / max(len(seeds_by_sack), 1)
+    enough = max(MIN_SEEDS_PER_SACK, mean / 2)
+    return sorted(sack for sack, seeds in seeds_by_sack.items() if seeds < enough)
 
 
 def seed_cap(limit: float) -> int:
@@ -82,6 +89,8 @@ def decide(
         outcome = "more"
     else:
         outcome, more_seeds = _next_step(tally, rates, limit)
+        if outcome == "inconclusive" and more_sacks:
+            outcome = "more"
     if outcome == "more":
         more_seeds = max(more_seeds, more_sacks * MIN_SEEDS_PER_SACK)
     low, high = _interval(tally, rates, limit)

@@ -10,7 +10,7 @@ from herbx_protocol.lots import Finding, LotDetails, LotRecord, LotTray, SeedRef
 from herbx_protocol.manifest import Manifest
 from herbx_protocol.trays import ModelRef, TrayRecord
 from herbx_protocol.verdicts import Prediction
-from herbx_vision.lot_rule import MIN_SEEDS_PER_SACK, decide, sacks_to_sample
+from herbx_vision.lot_rule import decide, sacks_to_sample, thin_sacks
 
 _GROUP_BY_FINDING = {"authentic": "cleared", "counterfeit": "confirmed", "not-a-seed": None}
 
@@ -55,7 +55,7 @@ def seeds_of(lot: LotRecord, trays: Sequence[TrayRecord]) -> Iterator[Seed]:
 def judged(lot: LotRecord, trays: Sequence[TrayRecord]) -> LotRecord:
     """The lot's next revision, made up of `trays` and decided both ways."""
     seeds = list(seeds_of(lot, trays))
-    unaided = [(_group(seed.prediction), seed.tray.sack) for seed in seeds]
+    unaided = [(_group(seed.prediction), seed.tray.sack or 1) for seed in seeds]
     amended = [
         (_GROUP_BY_FINDING[seed.finding] if seed.finding else group, sack)
         for seed, (group, sack) in zip(seeds, unaided, strict=True)
@@ -67,9 +67,10 @@ def judged(lot: LotRecord, trays: Sequence[TrayRecord]) -> LotRecord:
     for way, grouped in (("unaided", unaided), ("decision", amended)):
         tally = Tally(**Counter(group for group, _ in grouped if group))
         by_sack = Counter(sack for group, sack in grouped if group)
-        sampled = sum(count >= MIN_SEEDS_PER_SACK for count in by_sack.values())
-        more_sacks = max(0, lot.sacks_to_sample - sampled)
-        changes[way] = decide(tally, lot.rates, lot.limit, more_sacks, lot.closed_at is not None)
+        thin = thin_sacks(by_sack)
+        more_sacks = max(0, lot.sacks_to_sample - len(by_sack) + len(thin))
+        decision = decide(tally, lot.rates, lot.limit, more_sacks, lot.closed_at is not None)
+        changes[way] = decision.model_copy(update={"thin_sacks": tuple(thin)})
     return lot.model_copy(update=changes)
 
 

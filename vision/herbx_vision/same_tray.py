@@ -19,8 +19,8 @@ _PROBES = 24
 _MATCHED_SHARE = 0.7
 _PLACE_TOLERANCE = 0.3
 """In radii of gyration, which for a round seed is a tenth of its width."""
-_LOOK_TOLERANCE = 0.2
-_LONE_LOOK_TOLERANCE = 0.05
+_LOOK_TOLERANCE = 0.08
+_LONE_LOOK_TOLERANCE = 0.025
 """With under three seeds there is no pattern, and their looks alone must decide."""
 
 SEED_PRINT = np.dtype([("at", "<c8"), ("radius", "<f4"), ("look", "u1", (_ANGLES, _RINGS))])
@@ -31,12 +31,12 @@ Fingerprint = NDArray[np.void]
 def fingerprint(boxes: Sequence[Box], cutouts: Sequence[Cutout]) -> Fingerprint:
     prints = np.zeros(len(boxes), SEED_PRINT)
     for index, (box, cutout) in enumerate(zip(boxes, cutouts, strict=True)):
-        grey = cv2.cvtColor(cutout.rgb, cv2.COLOR_RGB2GRAY) & cutout.mask
+        grey = np.asarray(cv2.cvtColor(cutout.rgb, cv2.COLOR_RGB2GRAY), np.uint8) & cutout.mask
         moments = cv2.moments(resize(cutout.mask, _SIDE_PX))
         area = max(moments["m00"], 1)
         x, y = moments["m10"] / area, moments["m01"] / area
         radius = max(((moments["mu20"] + moments["mu02"]) / area) ** 0.5, 1)
-        smooth = cv2.GaussianBlur(resize(np.asarray(grey, np.uint8), _SIDE_PX), (0, 0), 1)
+        smooth = cv2.GaussianBlur(resize(grey, _SIDE_PX), (0, 0), 1)
         flags = cv2.INTER_LINEAR | cv2.WARP_FILL_OUTLIERS
         look = cv2.warpPolar(smooth, (_RINGS, _ANGLES), (x, y), 1.6 * radius, flags)
         left, top, side, _ = window(box)

@@ -35,6 +35,8 @@ def advice(decision: Decision, limit: float) -> str:
         step = f"Inspect about {decision.more_seeds:,} more seeds."
     if decision.more_sacks:
         step += f" Sample {counted(decision.more_sacks, 'more sack')} before the lot can pass."
+        if decision.thin_sacks:
+            step += f" Too few seeds came from sack {', '.join(map(str, decision.thin_sacks))}."
     return step
 
 
