@@ -1,4 +1,4 @@
-"""Who may use the station's API: its own pages and programs, and with a credential if one is set.
+"""Which requests reach the station's API: its own pages' and programs', up to a size.
 
 Loopback alone is no protection, since any page open in a browser on the station can send requests
 there, or point its own host name there (DNS rebinding).
@@ -12,10 +12,13 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+MAX_PHOTO_MB = 128
+MAX_JSON_MB = 1
 _ON_EVERY_ANSWER = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": (
-        "default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; frame-ancestors 'self'"
+        "default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; "
+        "frame-ancestors 'self'"
     ),
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
@@ -40,7 +43,8 @@ class Guard:
                 MutableHeaders(scope=message).update(_ON_EVERY_ANSWER)
             await send(message)
 
-        refusal = self._refusal(Headers(scope=scope)) if "headers" in scope else None
+        headers = Headers(scope=scope)
+        refusal = self._refusal(headers) or _size_refusal(scope["path"], headers)
         await (refusal or self._app)(scope, receive, send_with_headers)
 
     def _refusal(self, headers: Headers) -> JSONResponse | None:
@@ -61,6 +65,17 @@ class Guard:
                 {"WWW-Authenticate": 'Basic realm="Herb-X station"'},
             )
         return None
+
+
+def _size_refusal(path: str, headers: Headers) -> JSONResponse | None:
+    """The server holds a body to its declared length, so nothing is read before this decides."""
+    if "transfer-encoding" in headers:
+        return JSONResponse({"error": "send the body with a Content-Length, not in chunks"}, 411)
+    takes_photo = path.endswith(("/trays", "/checks")) or path.startswith("/calibration/")
+    limit_mb = MAX_PHOTO_MB if takes_photo else MAX_JSON_MB
+    if (size := int(headers.get("content-length", 0))) > limit_mb * 1_000_000:
+        return JSONResponse({"error": f"{size:,} bytes is past the limit of {limit_mb} MB"}, 413)
+    return None
 
 
 def _presented(headers: Headers) -> bytes:

@@ -21,7 +21,7 @@ class Address(NamedTuple):
 class AgentHome:
     herbx_home: Path
 
-    def __truediv__(self, name: str) -> Path:
+    def __truediv__(self, name: str | Path) -> Path:
         return self.herbx_home / "agent" / name
 
     @contextmanager

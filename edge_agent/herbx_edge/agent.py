@@ -1,0 +1,160 @@
+"""A whole station in one process: its parts, started in order and stopped in reverse."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from importlib.metadata import version
+
+from herbx_edge.camera import Camera
+from herbx_edge.frames import Frame, Frames
+from herbx_edge.home import AgentHome
+from herbx_edge.identity import Identity
+from herbx_edge.lots import LotBook
+from herbx_edge.models import Models
+from herbx_edge.outbox import Outbox
+from herbx_edge.settings import AgentSettings
+from herbx_edge.station import NO_MODEL, Station
+from herbx_edge.status import AgentStatus, RefusedPacket
+from herbx_edge.updater import Updater
+from herbx_edge.uplink import Uplink
+from herbx_edge.watched_folder import WatchedFolder
+from herbx_protocol.errors import RefusedError
+from herbx_protocol.lots import folded
+from herbx_protocol.status import DeviceStatus
+from herbx_vision.arrays import Pixels
+
+logger = logging.getLogger(__name__)
+
+_VERSION = version("herbx")
+_STUCK_AFTER_S = 300
+_SET_ASIDE_SHOWN = 20
+
+
+class Agent:
+    """Everything runs from construction until `stack` is closed."""
+
+    def __init__(self, home: AgentHome, settings: AgentSettings, stack: ExitStack) -> None:
+        self.settings = settings
+        self.identity = Identity.load(home / "identity")
+        self._stopping = False
+        self._models_changed = threading.Event()
+        self._outbox = outbox = Outbox(home / "outbox", settings.upload)
+        stack.callback(outbox.close)
+        lots = LotBook(home / "lots", outbox)
+        stack.callback(lots.shut)
+        models = Models(
+            home / "models",
+            backend=settings.backend,
+            threads=settings.threads,
+            in_use=lots.models_in_use,
+            on_change=self._models_changed.set,
+        )
+        stack.callback(models.close)
+        camera = Camera(settings.camera)
+        stack.callback(camera.close)
+        self.frames = Frames(home / "calibration", camera)
+        self.station = Station(home / "sequence", models, lots, outbox)
+        self._folder = WatchedFolder(
+            home / settings.folder.path.expanduser(),
+            settings.folder.settle_s,
+            self._inspect_dropped,
+            self.require_ready,
+        )
+        updater = Updater(self.identity, models, settings.updates)
+        self._uplink = Uplink(self.identity, outbox, self._device_status, updater.poke)
+        self._follower = threading.Thread(target=self._follow_models, name="models", daemon=True)
+        self._models_changed.set()
+        parts: tuple[tuple[Callable[[], None], Callable[[], None]], ...] = (
+            (updater.start, updater.stop),
+            (self._uplink.start, self._uplink.stop),
+            (self._follower.start, self._stop_following),
+            (self._folder.thread.start, self._folder.stop),
+        )
+        for start, stop in parts:
+            start()
+            stack.callback(stop)
+
+    def status(self) -> AgentStatus:
+        refused = self._outbox.set_aside()[-_SET_ASIDE_SHOWN:]
+        return AgentStatus(
+            **dict(self._device_status()) | {"backlog": self._outbox.backlog()},
+            device=self.identity.device_id,
+            site=self.identity.site,
+            connected=self._uplink.connected,
+            link_problem=self._uplink.problem,
+            certificate_expires_at=self.identity.certificate_expires_at,
+            watched_folder=str(self._folder.root),
+            set_aside=tuple(RefusedPacket(**packet._asdict()) for packet in refused),
+        )
+
+    def fault(self) -> str | None:
+        """Something that a restart would mend. Being offline or without a model is not."""
+        busy_since_s = self.station.busy_since_s
+        if busy_since_s and time.monotonic() - busy_since_s > _STUCK_AFTER_S:
+            return f"a tray has taken more than {_STUCK_AFTER_S} s"
+        for thread in (self._folder.thread, self._follower):
+            if not thread.is_alive():
+                return f"the {thread.name} thread has stopped"
+        return None
+
+    def require_ready(self) -> None:
+        self.frames.require_ready()
+        self.station.require_ready()
+
+    def _device_status(self) -> DeviceStatus:
+        releases = self.station.models.status()
+        warnings = (
+            None if releases.serving else NO_MODEL,
+            self._outbox.disk_warning(),
+            self.frames.problem,
+            self._folder.problem and f"photos are waiting in the folder: {self._folder.problem}",
+        )
+        return DeviceStatus(
+            agent_version=_VERSION,
+            releases=releases,
+            disk_free_bytes=self._outbox.free_bytes(),
+            latency_ms=self.station.latency_ms,
+            warnings=tuple(filter(None, warnings)),
+        )
+
+    def _inspect_dropped(
+        self, tray_id: str, subfolders: tuple[str, ...], frame_rgb: Pixels, content: bytes
+    ) -> bytes:
+        lot_id, sack = None, None
+        if subfolders:
+            lot_id = self._lot_named(subfolders[0])
+            if len(subfolders) > 2 or not all(n.isdecimal() and int(n) for n in subfolders[1:]):
+                raise RefusedError("inside a lot's folder, a folder's name is its sack's number")
+            sack = int(subfolders[1]) if subfolders[1:] else None
+        result = self.station.inspect(
+            self.frames.calibrated(Frame(frame_rgb, "photo", content)),
+            claim=self.settings.folder.claim,
+            lot_id=lot_id,
+            sack=sack,
+            tray_id=tray_id,
+        )
+        return result.model_dump_json().encode()
+
+    def _lot_named(self, name: str) -> str:
+        for lot in self.station.lots.search(name, limit=1):
+            if folded(name) in (lot.id, folded(lot.reference)):
+                return lot.id
+        raise RefusedError(f"no lot is called {name!r}: open it, then bring the photo back")
+
+    def _follow_models(self) -> None:
+        while self._models_changed.wait():
+            self._models_changed.clear()
+            if self._stopping:
+                return
+            self._uplink.report()
+            try:
+                self.station.rejudge_lots()
+            except Exception:
+                logger.exception("cannot judge open lots again")
+
+    def _stop_following(self) -> None:
+        self._stopping = True
+        self._models_changed.set()
+        self._follower.join()

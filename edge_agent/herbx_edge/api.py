@@ -1,0 +1,239 @@
+"""The station's HTTP API. Every failure answers `{"error": cause}`.
+
+422 and 404 mean that repeating the request will not help; 503 means that it may, later.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
+from fastapi import Path as PathPart
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from herbx_edge.agent import Agent
+from herbx_edge.frames import CalibrationSummary, Step
+from herbx_edge.guard import Guard
+from herbx_edge.lots import UnknownLotError
+from herbx_edge.station import TrayResult
+from herbx_edge.status import AgentStatus
+from herbx_protocol.base import Message
+from herbx_protocol.errors import HerbxError, RefusedError, UnavailableError
+from herbx_protocol.lots import LotDetails, LotRecord, Review, SeedRef, StationCheck, Typed
+from herbx_vision.arrays import Pixels
+from herbx_vision.explain import View
+from herbx_vision.photos import frame_for_upload
+from herbx_vision.report import MEDIA_TYPES, Format
+from herbx_vision.report.evidence import encode_picture
+from herbx_vision.settings_file import describe
+
+_PHOTOS_AT_ONCE = 3
+_UPLOAD_WITHIN_S = 120
+
+router = APIRouter()
+
+
+def make_app(agent: Agent) -> FastAPI:
+    # The two documentation pages would load their scripts from a CDN.
+    app = FastAPI(title="Herb-X station", docs_url=None, redoc_url=None)
+    app.state.agent = agent
+    app.state.photo_slots = asyncio.Semaphore(_PHOTOS_AT_ONCE)
+    app.include_router(router)
+    credential = agent.settings.api.credential
+    app.add_middleware(Guard, credential=credential.get_secret_value() if credential else None)
+    for family in (HerbxError, OSError, HTTPException, RequestValidationError, Exception):
+        app.add_exception_handler(family, _answer_error)
+    return app
+
+
+async def _answer_error(_: Request, error: Exception) -> JSONResponse:
+    cause, status = str(error), 422
+    if isinstance(error, RequestValidationError):
+        cause = describe(error.errors())
+    elif isinstance(error, HTTPException):
+        cause, status = error.detail, error.status_code
+    elif isinstance(error, UnknownLotError):
+        status = 404
+    elif isinstance(error, UnavailableError | OSError):
+        status = 503
+    elif not isinstance(error, RefusedError):
+        cause, status = "the agent failed; its log has the cause", 500
+    return JSONResponse({"error": cause.encode(errors="replace").decode()}, status)
+
+
+async def _agent(request: Request) -> Agent:
+    agent: Agent = request.app.state.agent
+    return agent
+
+
+async def _photo(request: Request, camera: bool = False) -> AsyncIterator[bytes | None]:
+    """The body, or None for the camera. Others wait their turn unread, which bounds the memory."""
+    if request.headers.get("content-type", "").startswith("multipart/"):
+        raise RefusedError("send the photo as the whole body, as curl's --data-binary @FILE does")
+    async with request.app.state.photo_slots:
+        try:
+            content = await asyncio.wait_for(request.body(), _UPLOAD_WITHIN_S)
+        except (asyncio.TimeoutError, ClientDisconnect):
+            raise UnavailableError(f"the photo did not arrive in {_UPLOAD_WITHIN_S} s") from None
+        if bool(content) == camera:
+            raise RefusedError("send either a photo as the body, or camera=true and no body")
+        yield content or None
+
+
+TheAgent = Annotated[Agent, Depends(_agent)]
+Photo = Annotated[bytes | None, Depends(_photo)]
+Number = Annotated[int, PathPart(ge=1)]
+
+
+class Closing(Message):
+    inspector: Typed
+
+
+@router.get("/health")
+def health(agent: TheAgent) -> dict[str, bool]:
+    """200 if the station can judge a tray now, online or not."""
+    if fault := agent.fault():
+        raise UnavailableError(fault)
+    agent.require_ready()
+    return {"ready": True}
+
+
+@router.get("/status")
+def status(agent: TheAgent) -> AgentStatus:
+    return agent.status()
+
+
+@router.get("/metrics")
+def metrics(agent: TheAgent) -> Response:
+    content = agent.station.metrics.exposition(agent.status())
+    return Response(content, media_type=CONTENT_TYPE_LATEST)
+
+
+@router.get("/camera")
+def preview(agent: TheAgent) -> Response:
+    """What the camera sees now. Nothing is judged or kept."""
+    return Response(frame_for_upload(agent.frames.take(None).rgb), media_type="image/jpeg")
+
+
+@router.post("/trays")
+def inspect_tray(agent: TheAgent, photo: Photo, claim: str | None = None) -> TrayResult:
+    """Judge a tray that belongs to no lot."""
+    return agent.station.inspect(agent.frames.take(photo), claim=claim)
+
+
+@router.get("/trays/{tray_id}/seeds/{seed}")
+def explain_seed(
+    agent: TheAgent, tray_id: str, seed: Number, view: View = "grad-cam++"
+) -> Response:
+    """A picture of a seed on one of the latest trays."""
+    return _png(agent.station.explain_recent(tray_id, seed, view))
+
+
+@router.post("/lots")
+def open_lot(agent: TheAgent, details: LotDetails) -> LotRecord:
+    return agent.station.open_lot(details)
+
+
+@router.get("/lots")
+def search_lots(
+    agent: TheAgent, search: str = "", limit: Annotated[int, Query(ge=1, le=1000)] = 50
+) -> list[LotRecord]:
+    return agent.station.lots.search(search, limit)
+
+
+@router.get("/lots/{lot_id}")
+def get_lot(agent: TheAgent, lot_id: str) -> LotRecord:
+    return agent.station.lot(lot_id)
+
+
+@router.post("/lots/{lot_id}/trays")
+def add_tray(
+    agent: TheAgent, lot_id: str, photo: Photo, sack: Annotated[int | None, Query(ge=1)] = None
+) -> TrayResult:
+    return agent.station.inspect(agent.frames.take(photo), lot_id=lot_id, sack=sack)
+
+
+@router.get("/lots/{lot_id}/seeds/{tray}/{seed}")
+def explain_lot_seed(
+    agent: TheAgent, lot_id: str, tray: Number, seed: Number, view: View = "grad-cam++"
+) -> Response:
+    return _png(agent.station.explain_in_lot(lot_id, SeedRef(tray=tray, seed=seed), view))
+
+
+@router.get("/lots/{lot_id}/pending")
+def pending_seeds(agent: TheAgent, lot_id: str) -> list[SeedRef]:
+    """The flagged and referred seeds that nobody has reviewed."""
+    return agent.station.lots.pending(agent.station.lot(lot_id).id)
+
+
+@router.post("/lots/{lot_id}/amendments")
+def amend_lot(agent: TheAgent, lot_id: str, review: Review) -> LotRecord:
+    return agent.station.lots.amend(agent.station.lot(lot_id).id, review)
+
+
+@router.post("/lots/{lot_id}/close")
+def close_lot(agent: TheAgent, lot_id: str, closing: Closing) -> LotRecord:
+    return agent.station.lots.close(agent.station.lot(lot_id).id, closing.inspector)
+
+
+@router.get("/lots/{lot_id}/report")
+def report(
+    agent: TheAgent, lot_id: str, form: Annotated[Format, Query(alias="format")] = "html"
+) -> Response:
+    device = f"{agent.identity.site} ({agent.identity.device_id})"
+    content = agent.station.lots.report(agent.station.lot(lot_id).id, device).render(form)
+    return Response(content, media_type=MEDIA_TYPES[form])
+
+
+@router.post("/checks")
+def add_check_tray(
+    agent: TheAgent,
+    photo: Photo,
+    truth: Literal["authentic", "counterfeit"],
+    model: str | None = None,
+) -> StationCheck:
+    """Count a tray of known seeds towards a model's station check."""
+    return agent.station.check(agent.frames.take(photo), truth, model)
+
+
+@router.get("/checks")
+def checks(agent: TheAgent) -> list[StationCheck]:
+    return agent.station.lots.checks()
+
+
+@router.delete("/checks", status_code=204)
+def forget_check(agent: TheAgent, model: str | None = None) -> None:
+    agent.station.lots.forget_check(agent.station.model_for(model).ref.sha256)
+
+
+@router.get("/calibration")
+def calibration(agent: TheAgent) -> CalibrationSummary | None:
+    return agent.frames.summary()
+
+
+@router.post("/calibration/{step}")
+def calibrate(
+    agent: TheAgent,
+    step: Step,
+    photo: Photo,
+    mm: Annotated[float | None, Query(gt=0, le=1000)] = None,
+    auto_exposure: bool = False,
+) -> CalibrationSummary:
+    summary = agent.frames.calibrate(step, photo, mm, lock_exposure=not auto_exposure)
+    if step != "disc":
+        agent.station.forget_checks()
+    return summary
+
+
+@router.delete("/calibration", status_code=204)
+def forget_calibration(agent: TheAgent) -> None:
+    agent.frames.forget_calibration()
+    agent.station.forget_checks()
+
+
+def _png(picture_rgb: Pixels) -> Response:
+    return Response(encode_picture(picture_rgb, ".png"), media_type="image/png")
