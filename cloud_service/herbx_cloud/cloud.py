@@ -1,5 +1,8 @@
 """One cloud: its settings, store and keys, each made on first use. Any process may open it."""
 
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -39,6 +42,22 @@ class Cloud:
         from herbx_cloud.authority import Authority
 
         return Authority(self.folder / "keys" / "identity")
+
+    def certify_server(self) -> None:
+        settings = self.settings
+        dialled = (settings.public_name, settings.broker_name, settings.broker.service_host)
+        self.authority.certify_server((*dialled, settings.listen, "localhost"))
+
+    @contextmanager
+    def in_use(self, *, alone: bool = False) -> Iterator[None]:
+        """Services share the folder. What replaces their keys must have it `alone`."""
+        with (self.folder / ".in-use").open("w") as lock:
+            try:
+                fcntl.flock(lock, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+            except BlockingIOError:
+                cause = "running: stop it first" if alone else "being restored or given a new CA"
+                raise RefusedError(f"the cloud in {self.folder} is {cause}") from None
+            yield
 
     def _database(self) -> URL:
         if self.settings.database is None:

@@ -1,11 +1,11 @@
 """The fleet as the cloud knows it: what each station last said, and what has been stored."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 
 from pydantic import BaseModel, ValidationError
-from sqlalchemy import func, select, update
+from sqlalchemy import ScalarSelect, Table, func, select, update
 
 from herbx_protocol.packets import MAX_PACKET_BYTES
 from herbx_protocol.status import HEARTBEAT_S, DeviceStatus
@@ -58,6 +58,32 @@ def record_statuses(store: Store, latest: Mapping[str, bytes]) -> None:
                 except ValidationError as error:
                     log.warning("device %s sent a malformed status: %r", device, error.errors()[0])
             connection.execute(change)
+
+
+def list_set_aside(store: Store, limit: int = 100) -> list[dict[str, object]]:
+    """The latest refused packets, newest first."""
+    query = select(records.set_aside).order_by(records.set_aside.c.received_at.desc()).limit(limit)
+    with store.read() as connection:
+        rows = connection.execute(query).mappings()
+        return [{**row, "received_at": row["received_at"].isoformat()} for row in rows]
+
+
+def list_trays(store: Store) -> Iterator[dict[str, object]]:
+    """Each station's trays in its own order, with how much of each has arrived."""
+    trays, parts = records.trays, records.frame_parts
+
+    def count(table: Table) -> ScalarSelect[int]:
+        return select(func.count()).where(table.c.tray_id == trays.c.id).scalar_subquery()
+
+    needed = select(func.max(parts.c.part_count)).where(parts.c.tray_id == trays.c.id)
+    query = select(
+        trays.c["id", "device_id", "site", "sequence", "lot_id", "model_sha256"],
+        count(records.specimens).label("specimens"),
+        count(records.crops).label("crops"),
+        (count(parts) == func.coalesce(needed.scalar_subquery(), -1)).label("frame"),
+    ).where(trays.c.device_id.is_not(None))
+    with store.read() as connection:
+        yield from map(dict, connection.execute(query.order_by("device_id", "sequence")).mappings())
 
 
 def stored_counts(store: Store) -> dict[str, int]:

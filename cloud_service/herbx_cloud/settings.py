@@ -1,16 +1,21 @@
 """The cloud's settings. With none, everything runs embedded, on loopback, in the cloud's folder."""
 
+import re
 from ipaddress import ip_address
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, SecretStr, StringConstraints, field_validator, model_validator
 from pydantic_settings import SettingsConfigDict
 
+from herbx_protocol.errors import RefusedError
 from herbx_registry.gates import GateSettings
+from herbx_vision.durable import write_durably
 from herbx_vision.settings_file import Section, Settings
 
+_HOST = r"^([A-Za-z0-9._-]+|[0-9a-fA-F]*:[0-9a-fA-F:]*:[0-9a-fA-F]*)$"
 Port = Annotated[int, Field(ge=1, le=65535)]
-Host = Annotated[str, StringConstraints(pattern=r"^([A-Za-z0-9._-]+|[0-9a-fA-F:]+:[0-9a-fA-F]*)$")]
+Host = Annotated[str, StringConstraints(pattern=_HOST)]
 
 
 class BrokerSettings(Section):
@@ -79,3 +84,14 @@ class CloudSettings(Settings):
     @property
     def broker_name(self) -> str:
         return self.broker.public_name or self.public_name
+
+
+def write_fleet_settings(path: Path, public_name: str) -> None:
+    """The least that a cloud needs for stations on other machines to reach it."""
+    if path.exists():
+        raise RefusedError(f"{path} exists: set public_name there, and leave out --public-name")
+    if not re.fullmatch(_HOST, public_name):
+        raise RefusedError(f"{public_name!r} is not a host's name or address: give no URL or port")
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    text = f'listen = "0.0.0.0"\npublic_name = "{public_name}"\n\n[broker]\nkind = "mosquitto"\n'
+    write_durably(path, text.encode(), 0o600)

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from hashlib import sha256
+from itertools import groupby
 from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import select, union_all
 
 from herbx_protocol.errors import RefusedError
 from herbx_store.objects import MissingObjectError, Objects
@@ -65,6 +66,22 @@ def read_frame(store: Store, tray_id: str) -> bytes:
     places = (Place(part.pack, part.start, part.length, part.sha256) for part in parts)
     content = b"".join(read_place(store.objects, place) for place in places)
     return _verified(content, parts[0].frame_sha256, f"the frame of tray {tray_id}")
+
+
+def damaged_packs(store: Store) -> dict[str, str]:
+    """Read every pack that a row refers to. Returns what is wrong, by object key."""
+    places = union_all(*(select(table.c[Place._fields]) for table in (crops, frame_parts)))
+    faults = {}
+    with store.read() as connection:
+        rows = connection.execution_options(yield_per=5000).execute(places.order_by("pack"))
+        for pack, held in groupby(map(Place._make, rows), key=lambda place: place.pack):
+            try:
+                content = store.objects.get(pack_key(pack))
+                for _, start, length, digest in held:
+                    _verified(content[start : start + length], digest, pack_key(pack))
+            except RefusedError as error:
+                faults[pack_key(pack)] = str(error)
+    return faults
 
 
 def _verified(content: bytes, expected: str, name: str) -> bytes:

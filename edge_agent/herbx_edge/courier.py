@@ -30,11 +30,8 @@ def exchange(identity: Identity, outbox: Outbox, stick: Path) -> Exchange:
     taken, written, problems = 0, 0, []
     for path in sorted(folder.glob(f"[!.]*{RECEIPTS_SUFFIX}")):
         try:
-            answer = Receipts.model_validate_json(
-                unseal(path.read_bytes(), lambda _: password)[1][0]
-            )
-            outbox.settle(answer)
-            taken += len(answer.receipts)
+            for answer in unseal(path.read_bytes(), lambda _: password)[1]:
+                taken += len(outbox.settle(Receipts.model_validate_json(answer)))
         except RefusedError as error:
             problems.append(f"{path}: {error}")
         path.unlink()

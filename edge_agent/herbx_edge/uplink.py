@@ -119,6 +119,7 @@ class Uplink:
             if message.topic == topics.ANNOUNCEMENT:
                 self._outbox.reopen(Announcement.model_validate_json(message.payload).gaps)
                 self.connected, self.problem = True, None
+                window.hurry(time.monotonic())
                 self._on_release()
                 continue
             answer = Receipts.model_validate_json(message.payload)

@@ -52,6 +52,12 @@ class Window:
         if flight := self._flights.pop(digest, None):  # A busy cloud is given longer.
             self._patience_s = max(_LEAST_PATIENCE_S, 3 * (now - flight.first_sent_at))
 
+    def hurry(self, now: float) -> None:
+        """The cloud has spoken after a silence, so wait out no backoff."""
+        for flight in self._flights.values():
+            if flight.sends > 1 and flight.overdue_at < inf:
+                flight.overdue_at = now
+
     def pause_s(self, now: float, longest_s: float) -> float:
         """How long to sleep, if nothing happens, before the bandwidth cap allows more."""
         return min(self._free_at - now, longest_s) if now < self._free_at else longest_s

@@ -112,8 +112,8 @@ packets = Table(
 set_aside = Table(
     "set_aside",
     metadata,
-    Column("device_id", String(32), primary_key=True),
     Column("sha256", String(64), primary_key=True),
+    Column("device_id", String(32), primary_key=True),
     Column("received_at", Moment, nullable=False, index=True),
     Column("size_bytes", Integer, nullable=False),
     Column("reason", Text, nullable=False),

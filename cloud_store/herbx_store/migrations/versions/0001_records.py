@@ -140,11 +140,11 @@ def upgrade() -> None:
     )
     op.create_table(
         "set_aside",
-        sa.Column("device_id", sa.String(length=32), nullable=False),
         sa.Column("sha256", sa.String(length=64), nullable=False),
+        sa.Column("device_id", sa.String(length=32), nullable=False),
         sa.Column("received_at", sa.DateTime(), nullable=False),
         sa.Column("size_bytes", sa.Integer(), nullable=False),
         sa.Column("reason", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("device_id", "sha256", name="pk_set_aside"),
+        sa.PrimaryKeyConstraint("sha256", "device_id", name="pk_set_aside"),
     )
     op.create_index("ix_set_aside_received_at", "set_aside", ["received_at"])

@@ -1,0 +1,210 @@
+"""`herbx cloud`: run, inspect, back up and restore the cloud."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from herbx.terminal import JsonFlag, home, print_json, print_table, stderr, stdout
+from herbx_protocol.errors import RefusedError
+
+if TYPE_CHECKING:
+    from herbx_cloud.cloud import Cloud
+
+app = typer.Typer(help="Run, inspect, back up and restore the cloud.", no_args_is_help=True)
+
+
+def open_cloud() -> "Cloud":
+    from herbx_cloud.cloud import Cloud
+
+    return Cloud.open(home())
+
+
+@app.command()
+def init(
+    public_name: Annotated[
+        str | None,
+        typer.Option(help="The name that stations dial. Sets up Mosquitto, on every address."),
+    ] = None,
+) -> None:
+    """Make the CA, the signing keys and the broker's configuration. Existing keys are kept."""
+    from herbx.releasing import actor, passphrase
+    from herbx_cloud.mosquitto import write_config
+    from herbx_cloud.settings import write_fleet_settings
+
+    if public_name is not None:
+        write_fleet_settings(home() / "cloud" / "cloud.toml", public_name)
+    cloud = open_cloud()
+    cloud.certify_server()
+    if cloud.registry.needs_first_passphrase():
+        cloud.registry.renew(actor(), passphrase(cloud.registry))
+    if cloud.settings.broker.kind == "mosquitto":
+        write_config(cloud)
+    stdout.print(f"The cloud in {cloud.folder} is set up. Start it with: herbx cloud up")
+
+
+@app.command()
+def up(
+    role: Annotated[
+        list[str] | None,
+        typer.Option(help="broker, api or ingest; may be repeated. By default, all three."),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run the cloud until Ctrl-C. Prints one line once it is ready for stations."""
+    import logging
+    import signal
+    import threading
+
+    from herbx_cloud.service import ROLES, Service
+    from herbx_edge.systemd import notify
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    stopping = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopping.set())
+    cloud, roles, ready = open_cloud(), role or list(ROLES), False
+    with Service(cloud, roles) as service:
+        while not stopping.wait(1 if ready else 0.05):
+            if not ready and service.is_connected():
+                ready = True
+                notify("READY=1")
+                url, broker = cloud.settings.url, cloud.settings.broker.kind
+                facts = {"ready": True, "url": url, "broker": broker, "roles": roles}
+                line = f"The cloud is up at {url} ({', '.join(roles)}; {broker} broker)."
+                print(json.dumps(facts) if as_json else line, flush=True)
+            if service.is_alive():
+                notify("WATCHDOG=1")
+
+
+@app.command()
+def status(
+    verify: Annotated[bool, typer.Option("--verify", help="Check every image's hash.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Count the stations and what they have sent."""
+    from herbx_cloud.fleet import list_devices, stored_counts
+    from herbx_store.packs import damaged_packs
+
+    cloud = open_cloud()
+    devices = list_devices(cloud.store)
+    facts: dict[str, object] = {
+        "on_hold": cloud.registry.held(),
+        "devices": len(devices),
+        "online": sum(device.online for device in devices),
+        **stored_counts(cloud.store),
+    }
+    damaged = damaged_packs(cloud.store) if verify else {}
+    if verify:
+        facts["damaged_packs"] = len(damaged)
+    if as_json:
+        print_json(facts)
+    else:
+        print_table(("", ""), ((name.replace("_", " "), fact) for name, fact in facts.items()))
+    if damaged:
+        raise RefusedError("; ".join(list(damaged.values())[:10]))
+
+
+@app.command()
+def trays(as_json: JsonFlag = False) -> None:
+    """List every tray from a station, with how much of it has arrived. JSON is a line a tray."""
+    from herbx_cloud.fleet import list_trays
+
+    found = list_trays(open_cloud().store)
+    if as_json:
+        for tray in found:
+            print_json(tray)
+        return
+    columns = ("site", "sequence", "id", "specimens", "crops", "frame")
+    print_table(columns, ([tray[name] for name in columns] for tray in found))
+
+
+@app.command("set-aside")
+def set_aside(as_json: JsonFlag = False) -> None:
+    """List the latest packets that were refused, and why."""
+    from herbx_cloud.fleet import list_set_aside
+
+    found = list_set_aside(open_cloud().store)
+    if as_json:
+        print_json(found)
+        return
+    columns = ("received_at", "device_id", "size_bytes", "reason")
+    print_table(columns, ([packet[name] for name in columns] for packet in found))
+
+
+@app.command("import")
+def import_(stick: Annotated[Path, typer.Argument(help="The stick's folder.")]) -> None:
+    """Store what stations exported to a USB stick, and leave their receipts on it."""
+    from herbx_cloud.courier import find_parcels, import_parcel
+
+    cloud, stored, refused, failed = open_cloud(), 0, 0, 0
+    for path in find_parcels(stick):
+        try:
+            refusals = [receipt.refusal is not None for receipt in import_parcel(cloud, path)]
+            stored, refused = stored + refusals.count(False), refused + refusals.count(True)
+        except RefusedError as error:
+            failed += 1
+            stderr.print(f"{path}: {error}")
+    stdout.print(f"{stored} packets are stored, and {refused} set aside.")
+    if failed:
+        raise RefusedError(f"{failed} parcels were not imported; their stations still hold them")
+
+
+@app.command()
+def backup(folder: Annotated[Path, typer.Argument(help="Use the same one each time.")]) -> None:
+    """Back up the records, images, keys and settings, even while the cloud runs."""
+    from herbx_cloud.backup import back_up
+
+    stdout.print(f"Backed up to {back_up(open_cloud(), folder)}. It holds keys: keep it secret.")
+
+
+@app.command()
+def restore(
+    folder: Annotated[Path, typer.Argument(help="The backup folder, or a dated one in it.")],
+) -> None:
+    """Restore a backup into an empty cloud, which is then on hold."""
+    from herbx_cloud.backup import restore
+
+    stdout.print(
+        f"Restored {restore(folder, home())}. The cloud is on hold: start it, let stations"
+        " report, then run herbx cloud resume."
+    )
+
+
+@app.command()
+def resume(
+    revoke: Annotated[
+        list[str] | None, typer.Option(help="A device revoked since the backup.")
+    ] = None,
+    recall: Annotated[
+        list[str] | None, typer.Option(help="The SHA-256 of a bundle recalled since the backup.")
+    ] = None,
+    confirm: Annotated[
+        bool, typer.Option("--confirm", help="Nothing else was revoked or recalled since.")
+    ] = False,
+) -> None:
+    """Put revocations and recalls back in force after a restore, then lift the hold."""
+    from herbx.releasing import actor, passphrase
+    from herbx_cloud.backup import resume
+
+    cloud = open_cloud()
+    if not cloud.registry.held():
+        raise RefusedError("the cloud is not on hold")
+    if not confirm:
+        raise RefusedError(
+            "name each device revoked and each bundle recalled since the backup, with --revoke"
+            " and --recall, then add --confirm"
+        )
+    resume(cloud, revoke or [], recall or [], actor(), passphrase(cloud.registry))
+    stdout.print("The hold is lifted. Stations are sending what the backup lacked.")
+
+
+@app.command("rotate-ca")
+def rotate_ca() -> None:
+    """Replace the CA and every station's password. Stop the cloud first; stations follow."""
+    cloud = open_cloud()
+    with cloud.in_use(alone=True):
+        cloud.authority.rotate()
+        cloud.certify_server()
+    stdout.print("The CA is replaced. Make a backup, then start the cloud.")

@@ -1,0 +1,95 @@
+"""`herbx device`: admit, list and revoke stations."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from herbx.commands.cloud import open_cloud
+from herbx.terminal import JsonFlag, print_json, print_table, stdout
+from herbx_protocol.errors import RefusedError
+
+if TYPE_CHECKING:
+    from herbx_cloud.fleet import Device
+
+app = typer.Typer(help="Admit, list and revoke stations.", no_args_is_help=True)
+
+_ID_HELP = "The device's id, or its start."
+
+
+@app.command()
+def token(
+    site: Annotated[list[str] | None, typer.Argument(help="Where each station stands.")] = None,
+    sites: Annotated[
+        Path | None, typer.Option(help="A CSV file with a `site` column, a row a station.")
+    ] = None,
+    days: Annotated[float, typer.Option(min=0, max=365, help="Until a token expires.")] = 7,
+    as_json: JsonFlag = False,
+) -> None:
+    """Make a single-use token for each station, to paste into `herbx agent enrol`."""
+    from herbx_cloud.identity import make_tokens
+    from herbx_cloud.sites import read_sites, tidy_site
+
+    names = [*map(tidy_site, site or ()), *(read_sites(sites) if sites else ())]
+    if not names:
+        raise RefusedError("name a site, or give a file of them with --sites")
+    tokens = [each.text() for each in make_tokens(open_cloud(), names, timedelta(days=days))]
+    made = list(zip(names, tokens, strict=True))
+    if as_json:
+        print_json([{"site": name, "token": text} for name, text in made])
+    else:
+        stdout.print(tokens[0] if len(made) == 1 else "\n\n".join(map("\n".join, made)))
+
+
+@app.command("list")
+def list_(
+    revoked: Annotated[bool, typer.Option("--revoked", help="Show revoked ones too.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show what each station last reported: its models, backend and backlog."""
+    from herbx_cloud.fleet import list_devices
+
+    devices = list_devices(open_cloud().store, revoked_too=revoked)
+    if as_json:
+        print_json([device.model_dump(mode="json") for device in devices])
+    else:
+        print_table(("id", "site", "state", "serving", "unsent", "notes"), map(_row, devices))
+
+
+@app.command()
+def revoke(
+    device: Annotated[str, typer.Argument(help=_ID_HELP)],
+    reason: Annotated[str, typer.Option(help="Kept with the device.")] = "",
+) -> None:
+    """Shut a station out, at once and for good."""
+    from herbx_cloud.identity import revoke
+
+    stdout.print(f"Revoked {revoke(open_cloud().store, device, reason)}.")
+
+
+@app.command("rotate-key")
+def rotate_key(
+    device: Annotated[str | None, typer.Argument(help=_ID_HELP)] = None,
+    every: Annotated[bool, typer.Option("--all", help="Every station.")] = False,
+) -> None:
+    """Have a station make a new key at its next hourly renewal, which shuts out the old one."""
+    from herbx_cloud.identity import ask_for_new_key
+
+    if every == (device is not None):
+        raise RefusedError("name one device, or give --all")
+    stdout.print(f"Stations asked for a new key: {ask_for_new_key(open_cloud().store, device)}.")
+
+
+def _row(device: "Device") -> tuple[object, ...]:
+    state = "revoked" if device.revoked_at else "online" if device.online else "offline"
+    if (status := device.status) is None:
+        return device.id[:8], device.site, state, None, None, "has not reported"
+    serving = "\n".join(
+        f"{each.model.name} v{each.model.version}"
+        f"{' (synthetic)' if each.model.synthetic else ''} on {each.backend}"
+        for each in status.releases.serving
+    )
+    refused = status.backlog.set_aside and f"{status.backlog.set_aside} packets set aside"
+    notes = [note for note in (*status.warnings, status.releases.update_error, refused) if note]
+    return device.id[:8], device.site, state, serving, status.backlog.records, "\n".join(notes)

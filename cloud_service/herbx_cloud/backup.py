@@ -1,0 +1,123 @@
+"""Back up and restore a whole cloud: store, keys, settings and the embedded MLflow.
+
+A backup folder holds `objects/`, which all its backups share, and one dated folder for each.
+"""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Iterable
+from contextlib import closing
+from datetime import datetime, timezone
+from pathlib import Path
+
+from sqlalchemy import URL, select
+
+from herbx_cloud import identity, releases
+from herbx_cloud.cloud import Cloud
+from herbx_protocol.errors import RefusedError
+from herbx_store import backup
+from herbx_store.objects import FolderObjects
+from herbx_store.restores import lift_hold
+from herbx_store.schema.base import now
+from herbx_store.schema.devices import devices
+from herbx_store.schema.records import trays
+from herbx_store.schema.releases import model_versions
+from herbx_store.store import Store
+
+_FOLDERS = ("keys", "mlflow")
+_STAMP = "%Y%m%dT%H%M%S.%fZ"
+
+
+def back_up(cloud: Cloud, folder: Path) -> Path:
+    """The dated folder gets its name last, so one that has it is complete."""
+    folder = folder.absolute()
+    dated = folder / now().strftime(_STAMP)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (folder / "objects").mkdir(mode=0o700, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder) as scratch:
+        pending = Path(scratch) / "backup"
+        pending.mkdir(mode=0o700)
+        with closing(_open(pending / "herbx.db", folder)) as copy:
+            backup.back_up(cloud.store, copy)
+        for name in (*_FOLDERS, "cloud.toml"):
+            _copy(cloud.folder / name, pending / name)
+        os.sync()
+        pending.rename(dated)
+    os.sync()
+    return dated
+
+
+def restore(folder: Path, home: Path) -> Path:
+    """Restore a dated backup, or a folder's latest, into an empty cloud and leave it on hold.
+
+    Settings that are in place are kept, which is how a cloud moves to PostgreSQL and S3.
+    """
+    folder = folder.resolve()
+    found = [folder / "herbx.db", *sorted(folder.glob("2*Z/herbx.db"), reverse=True)]
+    try:
+        dated = next(path.parent for path in found if path.exists())
+        backed_up_at = datetime.strptime(dated.name, _STAMP).replace(tzinfo=timezone.utc)
+    except (StopIteration, ValueError):
+        raise RefusedError(f"{folder} holds no backup: name the folder given to backup") from None
+    if not (dated.parent / "objects").is_dir():
+        raise RefusedError(f"{dated.parent / 'objects'} is missing: copy it with the backup")
+    if not (home / "cloud" / "cloud.toml").exists():
+        (home / "cloud").mkdir(mode=0o700, parents=True, exist_ok=True)
+        _copy(dated / "cloud.toml", home / "cloud" / "cloud.toml")
+    cloud = Cloud.open(home)
+    with closing(cloud.store), cloud.in_use(alone=True):
+        _check_empty(cloud)
+        for name in _FOLDERS:
+            if (cloud.folder / name).exists():
+                (cloud.folder / name).rename(cloud.folder / f"{name}.before-{now():{_STAMP}}")
+            _copy(dated / name, cloud.folder / name)
+        os.sync()
+        # Opening migrates, which must not touch the backup itself.
+        with tempfile.TemporaryDirectory(dir=cloud.folder) as scratch:
+            database = Path(shutil.copyfile(dated / "herbx.db", Path(scratch) / "herbx.db"))
+            with closing(_open(database, dated.parent)) as copy:
+                backup.restore(copy, cloud.store, backed_up_at)
+    return dated
+
+
+def resume(
+    cloud: Cloud, revoked: Iterable[str], recalled: Iterable[str], actor: str, passphrase: str
+) -> None:
+    """Revocations come first, so that a revoked station's word on recalls is not taken."""
+    for device in revoked:
+        identity.revoke(cloud.store, device, "revoked after the backup was made")
+    releases.resume(cloud, actor, passphrase, recalled)
+    with cloud.store.write() as connection:
+        lift_hold(connection)
+
+
+def _check_empty(cloud: Cloud) -> None:
+    with cloud.store.read() as connection:
+        for table in (devices, trays, model_versions):
+            if connection.execute(select(table).limit(1)).first():
+                raise RefusedError(
+                    f"{cloud.store.engine.url} holds {table.name} already, which a restore would"
+                    " lose: restore into a new home or an empty database"
+                )
+
+
+def _open(database: Path, folder: Path) -> Store:
+    return Store(URL.create("sqlite", database=str(database)), FolderObjects(folder / "objects"))
+
+
+def _copy(source: Path, target: Path) -> None:
+    if source.is_dir():
+        journals = shutil.ignore_patterns("*.db-wal", "*.db-shm", "*.db-journal", "*.pending")
+        shutil.copytree(source, target, ignore=journals, copy_function=_copy_file)
+    elif source.exists():
+        shutil.copy2(source, target)
+
+
+def _copy_file(source: str, target: str) -> None:
+    if not source.endswith(".db"):
+        shutil.copy2(source, target)
+        return
+    with closing(sqlite3.connect(source)) as live, closing(sqlite3.connect(target)) as copy:
+        live.backup(copy)

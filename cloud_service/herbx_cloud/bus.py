@@ -1,0 +1,69 @@
+"""A cloud process's connection to the broker. It reconnects by itself and queues nothing out."""
+
+import socket
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
+
+from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.enums import CallbackAPIVersion
+
+from herbx_cloud.authority import SERVICE_LOGIN
+from herbx_cloud.cloud import Cloud
+
+BATCH_MESSAGES = 200
+
+
+class Bus:
+    def __init__(self, cloud: Cloud, topic: str) -> None:
+        self.subscribed = threading.Event()
+        self.subscriptions = 0
+        """Grows with each connection, after which the broker may have forgotten everything."""
+        self._inbox: SimpleQueue[MQTTMessage] = SimpleQueue()
+        client = Client(CallbackAPIVersion.VERSION2, f"cloud-{uuid.uuid4().hex}", manual_ack=True)
+        client.tls_set_context(cloud.authority.client_context())
+        client.username_pw_set(SERVICE_LOGIN, cloud.authority.password(SERVICE_LOGIN))
+        client.reconnect_delay_set(1, 2)
+        client.on_connect = lambda *_: self._connected(topic)
+        client.on_subscribe = lambda *_: self._subscribed()
+        client.on_disconnect = lambda *_: self.subscribed.clear()
+        client.on_message = lambda _client, _data, message: self._inbox.put(message)
+        broker = cloud.settings.broker
+        if broker.kind == "embedded":
+            client.connect_async(cloud.settings.listen, broker.port)
+        else:
+            client.connect_async(broker.service_host, broker.service_port)
+        client.loop_start()
+        self._client = client
+
+    @contextmanager
+    def batch(self, wait_s: float) -> Iterator[list[MQTTMessage]]:
+        """Whatever is waiting. The broker holds back more until these are acknowledged."""
+        messages = []
+        with suppress(Empty):
+            messages.append(self._inbox.get(timeout=wait_s))
+            while len(messages) < BATCH_MESSAGES:
+                messages.append(self._inbox.get_nowait())
+        try:
+            yield messages
+        finally:  # Even after a failure: it is the station that tries again, not the broker.
+            for message in messages:
+                self._client.ack(message.mid, message.qos)
+
+    def publish(self, topic: str, content: str, *, retain: bool = False) -> None:
+        self._client.publish(topic, content, retain=retain)
+
+    def close(self) -> None:
+        self._client.disconnect()
+        self._client.loop_stop()
+
+    def _connected(self, topic: str) -> None:
+        if isinstance(opened := self._client.socket(), socket.socket):
+            opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._client.subscribe(topic, qos=1)
+
+    def _subscribed(self) -> None:
+        self.subscriptions += 1
+        self.subscribed.set()

@@ -1,0 +1,176 @@
+"""The running cloud: any of its roles in one process, each a thread around one repeated step."""
+
+import logging
+import socket
+import threading
+import time
+from collections.abc import Callable, Collection
+from contextlib import ExitStack, closing
+
+from herbx_cloud.bus import Bus
+from herbx_cloud.cloud import Cloud
+from herbx_cloud.fleet import record_statuses
+from herbx_cloud.ingest import Delivery, ingest
+from herbx_protocol import topics
+from herbx_protocol.errors import HerbxError, RefusedError, UnavailableError
+from herbx_protocol.receipts import Announcement
+from herbx_store.restores import gaps, on_hold
+
+log = logging.getLogger(__name__)
+
+ROLES = ("broker", "api", "ingest")
+_STUCK_AFTER_S = 300
+
+
+class Service:
+    """Enter and leave it on the main thread. A fleet runs one broker, one api and any ingests."""
+
+    def __init__(self, cloud: Cloud, roles: Collection[str] = ROLES) -> None:
+        if unknown := set(roles) - set(ROLES):
+            raise RefusedError(f"{min(unknown)!r} is not a role: choose from {', '.join(ROLES)}")
+        if cloud.settings.broker.kind == "embedded" and set(roles) != set(ROLES):
+            raise RefusedError('roles run apart only on Mosquitto: set kind = "mosquitto"')
+        self._cloud = cloud
+        self._roles = roles
+        self._stack = ExitStack()
+        self._buses: list[Bus] = []
+        self._faults: dict[str, str] = {}
+        self._stepped_at: dict[str, float] = {}
+
+    def __enter__(self) -> "Service":
+        with ExitStack() as self._stack:
+            self._stack.enter_context(self._cloud.in_use())
+            self._cloud.certify_server()
+            if "broker" in self._roles:
+                self._start_broker()
+            if "ingest" in self._roles:
+                self._start_ingest()
+            if "api" in self._roles:
+                self._start_api()
+            self._stack = self._stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def faults(self) -> dict[str, str]:
+        """What is wrong, by part."""
+        faults = dict(self._faults)
+        if not self.is_connected():
+            faults["mqtt"] = "not connected to the broker"
+        return faults
+
+    def is_connected(self) -> bool:
+        return all(bus.subscribed.is_set() for bus in self._buses)
+
+    def is_alive(self) -> bool:
+        """False if a step has hung, which a restart may cure. An outage elsewhere it would not."""
+        return all(time.monotonic() - at < _STUCK_AFTER_S for at in self._stepped_at.values())
+
+    def _start_broker(self) -> None:
+        if self._cloud.settings.broker.kind == "embedded":
+            from herbx_cloud.embedded_broker import EmbeddedBroker as Broker
+        else:
+            from herbx_cloud.mosquitto import Mosquitto as Broker  # type: ignore[assignment]
+        broker = self._stack.enter_context(closing(Broker(self._cloud)))
+        self._repeat("broker", broker.step, 0.2)
+
+    def _start_ingest(self) -> None:
+        topic = topics.packets("+")
+        if self._cloud.settings.broker.kind == "mosquitto":
+            # Mosquitto lets anyone join a group and waste its share, so the name is a secret.
+            topic = f"$share/{self._cloud.authority.password('ingest')}/{topic}"
+        bus = self._connect(topic)
+
+        def step() -> None:
+            with bus.batch(0.2) as messages:
+                if messages:
+                    deliveries = [Delivery(topics.device_of(m.topic), m.payload) for m in messages]
+                    for device, receipts in ingest(self._cloud.store, deliveries).items():
+                        content = receipts.model_dump_json(exclude_none=True)
+                        bus.publish(topics.receipts(device), content)
+
+        self._repeat("ingest", step, 0)
+
+    def _start_api(self) -> None:
+        from herbx_cloud.releases import ReleaseLoop
+
+        store, releases = self._cloud.store, ReleaseLoop(self._cloud)
+        self._serve_https()
+        bus = self._connect(topics.status("+"))
+        announced_in = 0
+
+        def hear() -> None:
+            with bus.batch(0.2) as messages:
+                if messages:
+                    record_statuses(store, {topics.device_of(m.topic): m.payload for m in messages})
+
+        def announce() -> None:
+            nonlocal announced_in
+            with store.read() as connection:
+                held, announcement = on_hold(connection), Announcement(gaps=gaps(connection))
+            try:
+                if not held and releases.step():
+                    announced_in = 0
+            finally:  # Stations upload only once welcomed, so a release's failure must not stop it.
+                if announced_in != (subscription := bus.subscriptions):
+                    bus.publish(topics.ANNOUNCEMENT, announcement.model_dump_json(), retain=True)
+                    announced_in = subscription
+
+        self._repeat("statuses", hear, 0)
+        self._repeat("releases", announce, 0.5)
+
+    def _serve_https(self) -> None:
+        import uvicorn
+
+        from herbx_cloud.api import build_api
+
+        settings = self._cloud.settings
+        family = socket.AF_INET6 if ":" in settings.listen else socket.AF_INET
+        try:
+            listener = socket.create_server((settings.listen, settings.port), family=family)
+        except OSError as error:
+            raise UnavailableError(f"cannot listen on port {settings.port}: {error}") from error
+        self._stack.enter_context(listener)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        config = uvicorn.Config(
+            build_api(self._cloud, self.faults),
+            ssl_certfile=self._cloud.authority.server_file,
+            log_config=None,
+            log_level="error",
+            ws="none",
+            lifespan="off",
+        )
+        config.load()
+        server = uvicorn.Server(config)
+        server.force_exit = True  # Idle stations would hold up a graceful exit, and all retry.
+        thread = threading.Thread(target=server.run, args=([listener],), name="https", daemon=True)
+        thread.start()
+        self._stack.callback(thread.join)
+        self._stack.callback(setattr, server, "should_exit", True)
+
+    def _connect(self, topic: str) -> Bus:
+        bus = self._stack.enter_context(closing(Bus(self._cloud, topic)))
+        self._buses.append(bus)
+        return bus
+
+    def _repeat(self, name: str, step: Callable[[], None], pause_s: float) -> None:
+        stopping = threading.Event()
+
+        def run() -> None:
+            while not stopping.is_set():
+                try:
+                    step()
+                    self._faults.pop(name, None)
+                except Exception as error:
+                    if self._faults.get(name) != str(error):
+                        log.error("%s: %s", name, error, exc_info=not isinstance(error, HerbxError))
+                    self._faults[name] = str(error)
+                self._stepped_at[name] = time.monotonic()
+                stopping.wait(1 if name in self._faults else pause_s)
+
+        self._stepped_at[name] = time.monotonic()
+        thread = threading.Thread(target=run, name=name, daemon=True)
+        thread.start()
+        self._stack.callback(thread.join)
+        self._stack.callback(stopping.set)

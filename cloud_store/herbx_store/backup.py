@@ -1,0 +1,67 @@
+"""Copy a store, whole and consistent, to or from one on SQLite and plain files."""
+
+import pkgutil
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from importlib import import_module
+from itertools import islice
+
+from sqlalchemy import Connection, Table, delete, func, insert, select
+
+from herbx_store import schema
+from herbx_store.objects import Objects
+from herbx_store.schema.base import metadata, now
+from herbx_store.schema.devices import devices, enrolment_tokens, restores
+from herbx_store.store import Store
+
+
+def all_tables() -> list[Table]:
+    """Each after those that it refers to."""
+    for module in pkgutil.iter_modules(schema.__path__, f"{schema.__name__}."):
+        import_module(module.name)
+    return metadata.sorted_tables
+
+
+def back_up(live: Store, copy: Store) -> None:
+    """Safe while `live` is in use: an object is always stored before the row that names it."""
+    with copy.write() as connection:
+        _copy_rows(live, connection)
+    _copy_objects(live.objects, copy.objects)
+
+
+def restore(copy: Store, live: Store, backed_up_at: datetime) -> None:
+    """All rows or none, and with them the hold, so nothing can serve a half-restored store."""
+    _copy_objects(copy.objects, live.objects)
+    with live.write() as connection:
+        _copy_rows(copy, connection)
+        connection.execute(delete(enrolment_tokens))  # Any may have been used since.
+        connection.execute(devices.update().values(connected=False))
+        connection.execute(insert(restores).values(backed_up_at=backed_up_at, restored_at=now()))
+
+
+def _copy_rows(source: Store, target: Connection) -> None:
+    tables = all_tables()
+    for table in reversed(tables):
+        target.execute(delete(table))
+    with source.read() as snapshot:
+        if source.engine.name == "sqlite":
+            snapshot.exec_driver_sql("BEGIN")
+        else:
+            snapshot.execution_options(isolation_level="REPEATABLE READ")
+        for table in tables:
+            rows = snapshot.execute(select(table).execution_options(yield_per=2000)).mappings()
+            for batch in rows.partitions():
+                target.execute(insert(table), batch)
+            counter = table.autoincrement_column
+            if counter is not None and target.dialect.name == "postgresql":
+                sequence = func.pg_get_serial_sequence(table.name, counter.name)
+                following = func.coalesce(func.max(counter), 0) + 1
+                target.execute(select(func.setval(sequence, following, False)))
+
+
+def _copy_objects(source: Objects, target: Objects) -> None:
+    """An object never changes, so one that is there already is skipped."""
+    missing = iter(set(source.keys()) - set(target.keys()))
+    with ThreadPoolExecutor(8) as threads:
+        while keys := list(islice(missing, 256)):
+            list(threads.map(lambda key: target.put(key, source.get(key)), keys))

@@ -1,0 +1,69 @@
+"""A real cloud in this process, on free ports, and stations that are only an outbox and uplink."""
+
+import json
+import threading
+from contextlib import contextmanager
+from datetime import timedelta
+
+from herbx_cloud.cloud import Cloud
+from herbx_cloud.identity import make_tokens
+from herbx_cloud.service import Service
+from herbx_edge.identity import Identity
+from herbx_edge.outbox import Outbox
+from herbx_edge.uplink import Uplink
+from herbx_protocol.status import DeviceStatus
+from tests.support.needs import program
+from tests.support.services import free_ports, wait_for
+
+
+def configure(home, broker="embedded", **settings):
+    """Write `home`'s cloud.toml with free ports, so that `herbx` commands can use it too."""
+    if broker == "mosquitto":
+        program("mosquitto")
+    port, broker_port, service_port = free_ports(3)
+    settings |= {"port": port, "broker.kind": broker}
+    settings |= {"broker.port": broker_port, "broker.service_port": service_port}
+    (home / "cloud").mkdir(parents=True, exist_ok=True)
+    lines = (f"{name} = {json.dumps(value)}\n" for name, value in settings.items())
+    (home / "cloud" / "cloud.toml").write_text("".join(lines))
+
+
+def new_cloud(home, broker="embedded", **settings):
+    configure(home, broker, **settings)
+    return Cloud.open(home)
+
+
+@contextmanager
+def serving(cloud, *roles):
+    with Service(cloud, *[roles] if roles else []) as service:
+        wait_for(service.is_connected)
+        yield service
+
+
+def token(cloud, site="Incheon", valid_for=timedelta(hours=1)):
+    return make_tokens(cloud, [site], valid_for)[0].text()
+
+
+def enrol(cloud, folder, site="Incheon"):
+    return Identity.enrol(token(cloud, site), folder)
+
+
+class Sender:
+    """Uploads while it is entered."""
+
+    def __init__(self, identity, folder, settings=None):
+        self.identity = identity
+        self.outbox = Outbox(folder, settings)
+        self.announced = threading.Event()
+
+    def __enter__(self):
+        status = DeviceStatus(agent_version="test")
+        self.uplink = Uplink(self.identity, self.outbox, lambda: status, self.announced.set)
+        self.uplink.start()
+        return self
+
+    def __exit__(self, *_):
+        self.uplink.stop()
+
+    def drain(self):
+        wait_for(lambda: not self.outbox.unsent(1))

@@ -1,0 +1,113 @@
+"""Real servers on loopback, each a context manager that skips the test when it is not installed."""
+
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+import uuid
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from tests.support.needs import program
+
+S3_KEYS = {
+    "AWS_ACCESS_KEY_ID": "herbx-test",
+    "AWS_SECRET_ACCESS_KEY": "herbx-test-secret",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in held]
+
+
+def wait_for(condition, timeout_s=60, ignoring=()):
+    """The first true value of `condition()`. Exceptions in `ignoring` count as false."""
+    deadline = time.monotonic() + timeout_s
+    while True:
+        try:
+            if value := condition():
+                return value
+        except ignoring:
+            if time.monotonic() > deadline:
+                raise
+        assert time.monotonic() < deadline, f"still not so after {timeout_s} s"
+        time.sleep(0.03)
+
+
+@contextmanager
+def running(command, stop=signal.SIGTERM, **options):
+    process = subprocess.Popen([str(word) for word in command], **options)
+    with process:
+        try:
+            yield process
+        finally:
+            process.send_signal(stop)
+
+
+@contextmanager
+def postgres():
+    """Yields a function that makes an empty database and returns its URL."""
+    import psycopg
+
+    initdb, server = program("initdb"), program("postgres")
+    folder = Path(tempfile.mkdtemp(prefix="herbx-postgres-"))
+    options = {"cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+        nobody = pwd.getpwnam("nobody")
+        os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+        options |= {"user": nobody.pw_uid, "group": nobody.pw_gid}
+    [port] = free_ports(1)
+    url = f"postgresql://herbx@127.0.0.1:{port}"
+
+    def new_database():
+        name = f"db_{uuid.uuid4().hex}"
+        with psycopg.connect(f"{url}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{url}/{name}"
+
+    try:
+        create = [initdb, "-D", "data", "-U", "herbx", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        subprocess.run([*create, "--locale=C"], check=True, **options)
+        serve = [server, "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", ""]
+        with running(serve, signal.SIGQUIT, **options):
+            wait_for(new_database, ignoring=psycopg.OperationalError)
+            yield new_database
+    finally:
+        shutil.rmtree(folder)
+
+
+@contextmanager
+def s3():
+    """Yields the endpoint of a server that has the bucket `herbx`. Clients need `S3_KEYS`."""
+    import boto3
+    from botocore.config import Config
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    weed = program("weed")
+    parts = [f"{p}.port{g}" for p in ("s3", "master", "volume", "filer") for g in ("", ".grpc")]
+    ports = dict(zip(parts, free_ports(len(parts)), strict=True))
+    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+    client = boto3.Session(*list(S3_KEYS.values())[:2], region_name="us-east-1").client(
+        "s3", endpoint_url=endpoint, config=Config(retries={"total_max_attempts": 1})
+    )
+    with tempfile.TemporaryDirectory(prefix="herbx-s3-") as folder:
+        command = [
+            *(weed, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3"),
+            *("-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=64"),
+            *("-volume.max=100", "-s3.port.iceberg=0"),
+            *(f"-{part}={port}" for part, port in ports.items()),
+        ]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        with running(command, signal.SIGKILL, cwd=folder, env=os.environ | S3_KEYS, **quiet):
+            errors = (BotoCoreError, ClientError)
+            wait_for(lambda: client.create_bucket(Bucket="herbx"), ignoring=errors)
+            wait_for(lambda: client.put_object(Bucket="herbx", Key="ready"), ignoring=errors)
+            yield endpoint
