@@ -1,12 +1,12 @@
 """`herbx pool`: the labelled seeds that a model learns from."""
 
-import getpass
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from herbx.releasing import actor
 from herbx.terminal import JsonFlag, home, print_json, print_table, progress_bars, stderr, stdout
 from herbx_protocol.errors import RefusedError
 
@@ -266,7 +266,7 @@ def _pool(name: str | None) -> "Pool":
 
 
 def _author(by: str | None) -> str:
-    return getpass.getuser() if by is None else by
+    return actor() if by is None else by
 
 
 def _title(pool: "Pool") -> str:

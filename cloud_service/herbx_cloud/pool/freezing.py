@@ -100,7 +100,7 @@ def hold_out(pool: Pool, lot_names: Sequence[str]) -> None:
 def stored_splits(pool: Pool) -> tuple[int, Splits]:
     """The decisions so far, and their revision."""
     found = Splits({}, {})
-    query = select(splits.c["scope", "key", "split"]).filter_by(pool=pool.name)
+    query = select(*splits.c["scope", "key", "split"]).filter_by(pool=pool.name)
     with pool.store.read() as connection:
         revision = connection.scalar(select(pools.c.splits_revision).filter_by(name=pool.name))
         for scope, key, split in connection.execute(query):

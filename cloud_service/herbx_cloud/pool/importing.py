@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Table, bindparam, select, update
+from sqlalchemy import Connection, String, Table, bindparam, select, update
 
 from herbx_cloud.pool.fingerprints import duplicate_pairs, photo_fingerprints
 from herbx_cloud.pool.labels import add_to_batch, in_chunks, open_batch, opinions, specimen_id
@@ -114,13 +114,16 @@ class _Import:
         """A crop that came from this pool labels its specimen, or it could leak across a split."""
         if not self._exported:
             return
-        query = select(crops.c["sha256", "tray_id", "position"]).join_from(
+        query = select(*crops.c["sha256", "tray_id", "position"]).join_from(
             trays, crops, (crops.c.tray_id == trays.c.id) & (trays.c.model_name == self._pool.name)
         )
         with self._pool.store.read() as connection:
             rows = connection.execution_options(yield_per=10_000).execute(query)
-            own = [(self._exported[sha], *key) for sha, *key in rows if sha in self._exported]
-        own = [each for each in own if each[0] != each[1]]
+            own = [
+                (self._exported[sha256], tray, position)
+                for sha256, tray, position in rows
+                if self._exported.get(sha256, tray) != tray
+            ]
         now_said = {
             row.id: {row.label} if row.label else self._said_here(row.opinions)
             for row in list_specimens(self._pool, tray_ids={tray for _, tray, _ in own})
@@ -139,7 +142,7 @@ class _Import:
         columns = photos.c["tray_id", "path", "lot", "face_key"]
         for some in in_chunks(self._waiting):
             with self._pool.store.read() as connection:
-                known = connection.execute(select(columns).where(photos.c.tray_id.in_(some))).all()
+                known = connection.execute(select(*columns).where(photos.c.tray_id.in_(some))).all()
             said, new, moved = opinions(self._pool, [row.tray_id for row in known]), [], []
             for row in known:
                 if self._filed_under(row.tray_id) != self._said_here(
@@ -157,7 +160,7 @@ class _Import:
                         lots = [
                             {"photo": m["photo"], "lot_id": self._lot_id(m["lot"])} for m in moved
                         ]
-                        photo = bindparam("photo")
+                        photo = bindparam("photo", type_=String)
                         connection.execute(update(photos).filter_by(tray_id=photo), moved)
                         connection.execute(update(trays).filter_by(id=photo), lots)
 
@@ -245,7 +248,7 @@ def _cut(path: Path) -> _Cut:
 
 def _compare_new(pool: Pool, report: Report) -> None:
     """Record which of the photos not yet compared are copies of any other."""
-    query = select(photos.c["compared", "tray_id", "fingerprints"]).filter_by(pool=pool.name)
+    query = select(*photos.c["compared", "tray_id", "fingerprints"]).filter_by(pool=pool.name)
     with pool.store.read() as connection:
         if connection.execute(query.filter_by(compared=False).limit(1)).first() is None:
             return

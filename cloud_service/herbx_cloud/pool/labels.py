@@ -121,7 +121,7 @@ def history(pool: Pool, specimen: str) -> list[Entry]:
     tray, position = _all_found(pool, [specimen])[specimen]
     lot = select(trays.c.lot_id).filter_by(id=tray).scalar_subquery()
     query = (
-        select(labels.c["batch_id", "scope", "label", "share"])
+        select(*labels.c["batch_id", "scope", "label", "share"])
         .add_columns(*label_batches.c["author", "note", "created_at", "undone_by"])
         .select_from(_WITH_BATCHES)
         .where((labels.c.target == tray) | (labels.c.target == lot))

@@ -154,7 +154,7 @@ def _page(pool: Pool, tray_ids: list[str]) -> Iterator[SpecimenRow]:
         .where(trays.c.id.in_(tray_ids))
     )
     of_seeds = (
-        select(specimens.c["tray_id", "position", "predicted", "verdict", "reason"])
+        select(*specimens.c["tray_id", "position", "predicted", "verdict", "reason"])
         .add_columns(*specimens.c[Box._fields], *crops.c[Place._fields])
         .select_from(SPECIMENS_WITH_CROPS)
         .where(specimens.c.tray_id.in_(tray_ids))
@@ -166,7 +166,7 @@ def _page(pool: Pool, tray_ids: list[str]) -> Iterator[SpecimenRow]:
     order = {tray_id: index for index, tray_id in enumerate(tray_ids)}
     for row in sorted(rows, key=lambda row: (order[row[0]], row[1])):
         tray_id, position, predicted, verdict, reason, x, y, width, height, *place = row
-        _, lot_id, site, lot, path, _ = found[tray_id]
+        _, lot_id, site, lot, path, *_ = found[tray_id]
         keys = ((tray_id, position), (tray_id, None), (lot_id, None))
         own, of_photo, of_lot = (said.get(key, []) for key in keys)
         yield SpecimenRow(

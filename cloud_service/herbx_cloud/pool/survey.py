@@ -1,12 +1,12 @@
 """Every labelled seed of a pool, read at once. Unlabelled specimens stay in the database."""
 
 import sys
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, Select, func, select, tuple_
+from sqlalchemy import Connection, func, select, tuple_
 
 from herbx_cloud.pool.labels import Opinions, in_chunks, opinions, specimen_id
 from herbx_cloud.pool.pools import Pool
@@ -37,6 +37,16 @@ class Seed(NamedTuple):
     place: Place
 
 
+class _Tray(NamedTuple):
+    id: str
+    lot_id: str | None
+    site: str
+    specimen_count: int
+    lot: str | None
+    face_key: str | None
+    path: str | None
+
+
 @dataclass
 class Survey:
     sources: list[Source] = field(default_factory=list)
@@ -58,7 +68,7 @@ def survey(pool: Pool) -> Survey:
         rows = connection.execute(
             query.select_from(NAMED_TRAYS).where(trays.c.model_name == pool.name)
         )
-        every = {row.id: row for row in rows}
+        every = {row.id: _Tray._make(row) for row in rows}
         _gather(found, connection, every, said)
         pairs = select(duplicates.c.tray_id, duplicates.c.other_id).filter_by(pool=pool.name)
         copies = sorted((one, other) for one, other in connection.execute(pairs))
@@ -79,10 +89,10 @@ def survey(pool: Pool) -> Survey:
 
 
 def _labelled_rows(
-    connection: Connection, every: dict[str, Row[Any]], said: Opinions
-) -> Iterator[Row[Any]]:
+    connection: Connection, every: dict[str, _Tray], said: Opinions
+) -> Iterator[Sequence[Any]]:
     """The specimens that have a label of their own, of their photo or of their lot."""
-    query: Select[Any] = select(
+    query = select(
         *specimens.c["tray_id", "position", "reason", "x", "y", "width", "height"],
         *crops.c[Place._fields],
     ).select_from(SPECIMENS_WITH_CROPS)
@@ -97,11 +107,9 @@ def _labelled_rows(
         )
 
 
-def _gather(
-    found: Survey, connection: Connection, every: dict[str, Row[Any]], said: Opinions
-) -> None:
+def _gather(found: Survey, connection: Connection, every: dict[str, _Tray], said: Opinions) -> None:
     lot_ids = {tray.lot_id for tray in every.values()}
-    of_lots = {lot: lot_truth(said.get((lot, None), ())) for lot in lot_ids}
+    of_lots = {lot: lot_truth(said.get((lot or "", None), ())) for lot in lot_ids}
     finished = _fully_labelled(connection, every, said)
     for tray_id, position, reason, *rest in _labelled_rows(connection, every, said):
         tray, own = every[tray_id], said.get((tray_id, position), ())
@@ -129,19 +137,12 @@ def _gather(
             found.seeds.setdefault(tray_id, []).append(seed)
 
 
-def _fully_labelled(connection: Connection, every: dict[str, Row[Any]], said: Opinions) -> set[str]:
+def _fully_labelled(connection: Connection, every: dict[str, _Tray], said: Opinions) -> set[str]:
     """The lots in which someone has looked at each whole seed."""
-    looked_at: dict[str, Counter[str]] = defaultdict(Counter)
-    for tray, position in said:
-        if position is not None and tray in every and every[tray].lot_id:
-            looked_at[every[tray].lot_id][tray] += 1
+    opened = {tray for tray, position in said if position is not None}
+    finished = {tray.lot_id for tray in every.values() if tray.lot_id and tray.id in opened}
     # Most lots have a tray that nobody has opened, and need no query.
-    skipped = {
-        t.lot_id
-        for t in every.values()
-        if t.specimen_count and t.lot_id in looked_at and t.id not in looked_at[t.lot_id]
-    }
-    finished = looked_at.keys() - skipped
+    finished -= {t.lot_id for t in every.values() if t.specimen_count and t.id not in opened}
     query = select(trays.c.lot_id, *specimens.c["tray_id", "position", "reason"]).join_from(
         trays, specimens, specimens.c.tray_id == trays.c.id
     )
@@ -155,7 +156,7 @@ def _fully_labelled(connection: Connection, every: dict[str, Row[Any]], said: Op
 
 
 def _drop_conflicts(
-    found: Survey, every: dict[str, Row[Any]], said: Opinions, copies: list[tuple[str, str]]
+    found: Survey, every: dict[str, _Tray], said: Opinions, copies: list[tuple[str, str]]
 ) -> None:
     for tray in sorted({specimen.partition("-")[0] for specimen in found.disputed}):
         if len(filed := sorted({each.label for each in said.get((tray, None), ())})) > 1:
