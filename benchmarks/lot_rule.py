@@ -69,7 +69,7 @@ def run_lot(case: Case, calibration: int, rng: np.random.Generator) -> tuple[str
         passed, flagged, referred = (g + f for g, f in zip(genuine, fakes, strict=True))
         referred -= unfamiliar
         looks = [Tally(authentic=passed, flagged=flagged, referred=referred, unfamiliar=unfamiliar)]
-        if case.reviewed:  # The rule is asked both before and after each tray's review.
+        if case.reviewed:  # The model's own result is shown too, and could be acted on.
             looks.insert(
                 0, Tally(authentic=passed, cleared=sum(genuine[1:]), confirmed=sum(fakes[1:]))
             )

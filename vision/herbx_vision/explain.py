@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from herbx_protocol.errors import RefusedError
 from herbx_vision.arrays import Floats, Pixels
 from herbx_vision.cutouts import Cutout, grey_and_edges, resize, to_input, to_window
 from herbx_vision.model import Model
@@ -27,7 +28,7 @@ _SEGMENTS, _COMPACTNESS, _SIGMA, _SAMPLES = 150, 10, 1, 250
 _KERNEL_WIDTH = 0.25
 
 
-def explain(view: View, cutout: Cutout, heatmap: Floats, model: Model) -> Pixels:
+def explain(view: View, cutout: Cutout, heatmap: Floats, model: Model | None) -> Pixels:
     """An RGB picture. `heatmap` is the Grad-CAM++ that came with the seed's verdict."""
     if view == "rgb":
         return resize(cutout.rgb, _SIDE_PX)
@@ -36,6 +37,8 @@ def explain(view: View, cutout: Cutout, heatmap: Floats, model: Model) -> Pixels
         return np.dstack([grey if view == "grey" else edges] * 3)
     if view == "grad-cam++":
         return overlay(cutout, heatmap)
+    if model is None:
+        raise RefusedError(f"{view} needs the model that judged the seed, which is not installed")
     preprocessing = model.manifest.preprocessing
     image = to_input(cutout, preprocessing)
     label = model.probabilities(image[None])[0].argmax()
