@@ -1,15 +1,17 @@
 """The `herbx` command. An expected failure ends in one line on standard error and status 1."""
 
+import io
 import sys
-from importlib import import_module
 
 import typer
 
+from herbx.commands import agent, cloud, device, lot, model, pool, rollout
+from herbx.commands.evaluate import audit, evaluate
+from herbx.commands.inspect import inspect
+from herbx.commands.locate import locate
+from herbx.commands.train import train
 from herbx.terminal import stderr
 from herbx_protocol.errors import HerbxError
-
-COMMANDS = ("demo", "train", "locate", "inspect", "evaluate")
-GROUPS = ("cloud", "device", "pool", "model", "rollout", "agent", "lot")
 
 # fmt: off
 _MODULES_BY_EXTRA = {
@@ -18,7 +20,7 @@ _MODULES_BY_EXTRA = {
         "prometheus_client", "pydantic_settings", "securesystemslib", "tuf", "uvicorn",
     },
     "cloud": {
-        "alembic", "amqtt", "boto3", "botocore", "matplotlib", "mlflow", "onnx", "onnxscript",
+        "alembic", "amqtt", "boto3", "botocore", "matplotlib", "mlflow", "onnx",
         "psycopg", "sqlalchemy", "timm", "torch",
     },
 }
@@ -31,25 +33,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-
-@app.callback()
-def _group() -> None:
-    pass
-
-
-for _name in COMMANDS + GROUPS:
-    try:
-        _module = import_module(f"herbx.commands.{_name}")
-    except ModuleNotFoundError:
-        continue
-    if _name in COMMANDS:
-        app.command(_name)(getattr(_module, _name))
-    else:
-        app.add_typer(_module.app, name=_name)
+for _command in (train, locate, inspect, evaluate, audit):
+    app.command()(_command)
+for _group in (cloud, device, pool, model, rollout, agent, lot):
+    app.add_typer(_group.app, name=_group.__name__.rpartition(".")[2])
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A file's name need not be UTF-8.
     try:
         app(prog_name="herbx")
     except (HerbxError, OSError) as error:

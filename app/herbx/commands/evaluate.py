@@ -1,0 +1,77 @@
+"""`herbx evaluate` and `herbx audit`: a bundle against labelled photos, with no cloud."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from herbx import score_text
+from herbx.terminal import JsonFlag, home, print_json, progress_bars, stderr, stdout
+from herbx_protocol.errors import RefusedError
+
+if TYPE_CHECKING:
+    from herbx_protocol.manifest import Scores
+    from herbx_vision.audit import Audit
+    from herbx_vision.evaluation import Evaluation
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="DIR/CLASS/[LOT/]photo.")]
+ModelFile = Annotated[Path, typer.Option("--model", metavar="FILE.herbx", help="The bundle.")]
+
+
+def evaluate(folder: Folder, model_file: ModelFile, as_json: JsonFlag = False) -> None:
+    """Score a bundle on labelled photos."""
+    with _evaluation(folder, model_file) as evaluation:
+        scores = evaluation.scores()
+    _print_heading(evaluation, scores, as_json)
+    if not as_json:
+        stdout.print(f"{score_text.scores_line(scores).capitalize()}.")
+        score_text.print_confusion(scores)
+    _name_skipped(evaluation)
+
+
+def audit(folder: Folder, model_file: ModelFile, as_json: JsonFlag = False) -> None:
+    """Find out whether a bundle leans on size, colour, the tray or another shortcut."""
+    with _evaluation(folder, model_file) as evaluation:
+        findings = evaluation.audit()
+    _print_heading(evaluation, findings, as_json)
+    if not as_json:
+        score_text.print_audit(findings)
+    _name_skipped(evaluation)
+
+
+@contextmanager
+def _evaluation(folder: Path, model_file: Path) -> Iterator["Evaluation"]:
+    from herbx_vision.bundle import Bundle
+    from herbx_vision.evaluation import Evaluation
+    from herbx_vision.labelled_folders import LabelledFolder
+    from herbx_vision.model import Model
+
+    photos = LabelledFolder.read(folder)
+    model = Model.load(Bundle.open(model_file), home() / "cache")
+    with progress_bars() as report:
+        yield Evaluation(model, photos, report)
+
+
+def _print_heading(evaluation: "Evaluation", result: "Scores | Audit", as_json: bool) -> None:
+    model, folder = evaluation.model, evaluation.folder
+    if as_json:
+        about = {"name": model.manifest.name, "synthetic": model.manifest.synthetic}
+        print_json(
+            result.model_dump(mode="json")
+            | {"model": about | {"sha256": model.sha256}, "photos": len(folder.photos)}
+            | {"seedless": evaluation.seedless, "unreadable": evaluation.unreadable}
+        )
+    else:
+        seeds = f"{result.specimens} {'synthetic ' * folder.synthetic}seeds"
+        stdout.print(f"{score_text.model_name(model.manifest)} on {seeds} in {folder.path}:")
+
+
+def _name_skipped(evaluation: "Evaluation") -> None:
+    for path in evaluation.seedless:
+        stderr.print(f"Not scored: no whole seed was found in {path}")
+    for cause in evaluation.unreadable:
+        stderr.print(f"Not scored: {cause}")
+    if evaluation.unreadable:
+        raise RefusedError(f"{len(evaluation.unreadable)} photos could not be read")
