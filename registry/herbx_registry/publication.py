@@ -27,9 +27,8 @@ _TRACKS = TypeAdapter(dict[str, Track])
 class Publication:
     def __init__(self, connection: Connection, keyring: Keyring, now: datetime) -> None:
         self._connection, self._now = connection, now
-        self.stored: dict[str, bytes] = dict(
-            connection.execute(select(tables.release_files)).tuples().all()
-        )
+        rows = connection.execute(select(tables.release_files))
+        self.stored: dict[str, bytes] = {row.name: row.content for row in rows}
         self.repository = Repository(dict(self.stored), keyring, now)
         self.tracks = _TRACKS.validate_json(self.stored.get(_TRACKS_FILE, b"{}"))
         self.plan = self.repository.signed_plan() if self.stored else Plan()

@@ -230,9 +230,8 @@ class Registry:
 
     def renew(self, actor: str, passphrase: str) -> None:
         """Sign the approvals again, with a new expiry date."""
-        with self.changing(even_if_held=True) as change:
-            with change.repository.approving(passphrase):
-                change.record(actor, "renew signatures")
+        with self.changing(even_if_held=True) as change, change.repository.approving(passphrase):
+            change.record(actor, "renew signatures")
 
     def rotate(self, role: KeyRole, actor: str, root_passphrase: str, passphrase: str) -> None:
         """`passphrase` is the new key's or, since the online key has none, the approval key's."""

@@ -1,0 +1,172 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import numpy as np
+import pytest
+from sqlalchemy import delete, update
+
+from herbx_protocol.errors import RefusedError
+from herbx_protocol.plan import bundle_target
+from herbx_registry.gates import Gate
+from herbx_registry.registry import Registry
+from herbx_registry.rollouts import Track
+from herbx_store.schema.base import now
+from herbx_store.schema.releases import ledger, release_files
+from herbx_store.store import Store
+from tests.support.bundles import colour_bundle
+from tests.support.releases import PASSPHRASE, add_version, approved
+
+V1, V2 = colour_bundle(seed=1), colour_bundle(seed=2)
+
+
+@pytest.fixture
+def registry(tmp_path):
+    store = Store.in_folder(tmp_path)
+    yield Registry(store, tmp_path)
+    store.close()
+
+
+def edit(registry, statement):
+    with registry.store.write() as connection:
+        connection.execute(statement)
+
+
+def test_mlflow_records_a_version_and_only_mirrors_its_approval(registry, tmp_path):
+    from herbx_registry.tracking import local_uri, mlflow, mlflow_name
+
+    bundle = colour_bundle("산조인 / lot: A")
+    metrics = {"accuracy": 0.98, "recall (산조인)": 0.5, "missed": float("nan")}
+    arguments = (bundle.content, bundle.manifest, bundle.graph, {"seed": 3}, metrics)
+    version = registry.register(*arguments, {"confusion.png": b"png"})
+    assert registry.register(*arguments, {}) == version
+    assert (version.number, version.state) == (1, "registered")
+
+    client = mlflow.MlflowClient(*[local_uri(tmp_path / "mlflow")] * 2)
+    name, run = mlflow_name(version.name), client.get_run(version.run_id)
+    assert (run.data.params, run.data.metrics["accuracy"]) == ({"seed": "3"}, 0.98)
+    assert run.data.tags["herbx.data_sha256"] == bundle.manifest.lineage.snapshot
+    client.download_artifacts(version.run_id, "", str(tmp_path))
+    assert (tmp_path / "plots" / "confusion.png").read_bytes() == b"png"
+    assert (tmp_path / "bundle.herbx").read_bytes() == bundle.content
+    model = mlflow.pyfunc.load_model(client.get_model_version(name, "1").source)
+    logits = model.predict(bundle.reference.inputs)["logits"]
+    np.testing.assert_allclose(logits, bundle.reference.outputs.logits, rtol=1e-4)
+
+    client.set_registered_model_alias(name, "stable", "1")
+    assert registry.published().repository.targets.targets == {}
+    registry.approve(version, [], "operator", PASSPHRASE)
+    registry.mirror(version.name)
+    assert client.get_registered_model(name).aliases == {"approved": 1}
+
+
+def test_failed_gate_blocks_approval_unless_overridden_with_a_reason(registry):
+    version, gates = add_version(registry, V1), [Gate(name="referred", candidate="", fault="40%")]
+    for no_reason in ("", " "):
+        with pytest.raises(RefusedError, match="blocked.*referred: 40%"):
+            registry.approve(version, gates, "Operator", PASSPHRASE, no_reason)
+    assert registry.version("red").state == "registered"
+    registry.approve(version, gates, "Operator", PASSPHRASE, "a pilot")
+    [entry] = registry.ledger()
+    assert (entry.actor, entry.action, entry.reason) == (
+        "Operator",
+        "approve despite gates",
+        "a pilot",
+    )
+    assert entry.details["gates"][0]["fault"] == "40%"
+
+
+def test_first_approval_locks_the_root_and_approval_keys(registry, tmp_path):
+    version = add_version(registry, V2)
+    with pytest.raises(RefusedError, match="needs a passphrase"):
+        registry.approve(version, [], "operator", "")
+    approved(registry, V1)
+    keys = {path.name.split("-")[0]: path for path in tmp_path.rglob("*.pem")}
+    assert {role for role, path in keys.items() if "ENCRYPTED" in path.read_text()} == {
+        "root",
+        "approval",
+    }
+    assert {path.stat().st_mode & 0o777 for path in keys.values()} == {0o600}
+    with pytest.raises(RefusedError, match="wrong passphrase"):
+        registry.approve(version, [], "operator", "a guess")
+    assert len(registry.ledger()) == 1
+
+    keys["root"].unlink()
+    registry.approve(version, [], "operator", PASSPHRASE)
+    with pytest.raises(RefusedError, match="needs the root key"):
+        registry.rotate("online", "operator", PASSPHRASE, PASSPHRASE)
+
+
+def test_no_plan_is_signed_for_an_unapproved_version(registry):
+    add_version(registry, V1)
+    with pytest.raises(RefusedError, match="not approved"), registry.changing() as change:
+        change.tracks["red"] = Track(name="red", stable=V1.sha256)
+    assert registry.published().plan.models == ()
+
+
+def test_recalled_version_cannot_be_approved_again(registry):
+    version = approved(registry, V1)
+    registry.attach_engine(version, "orin", b"engine", "operator", PASSPHRASE)
+    registry.recall([V1.sha256], "operator", "misses roasted fakes", PASSPHRASE)
+    assert registry.published().repository.targets.targets == {}
+    with pytest.raises(RefusedError, match="recalled"):
+        registry.approve(version, [], "operator", PASSPHRASE)
+
+
+def test_what_was_changed_in_storage_gains_no_signature(registry):
+    first, second = approved(registry, V1), add_version(registry, V2)
+    registry.store.objects.put(bundle_target(V2.sha256), V1.content)
+    with pytest.raises(RefusedError, match="damaged"):
+        registry.approve(second, [], "operator", PASSPHRASE)
+
+    targets = json.loads(registry.file("targets.json"))
+    listed = targets["signed"]["targets"]
+    listed[bundle_target(V2.sha256)] = listed[bundle_target(V1.sha256)]
+    content = json.dumps(targets).encode()
+    edit(registry, update(release_files).filter_by(name="targets.json").values(content=content))
+    with pytest.raises(RefusedError, match="changed after it was signed"):
+        registry.approve(first, [], "operator", PASSPHRASE)
+
+    content = json.dumps({"red": {"name": "red", "stable": V1.sha256}}).encode()
+    edit(registry, update(release_files).filter_by(name="tracks").values(content=content))
+    with pytest.raises(RefusedError, match="differ from the signed plan"), registry.changing():
+        pass
+
+
+@pytest.mark.parametrize(
+    ("statement", "sign"),
+    [
+        (update(ledger).filter_by(sequence=2).values(entry=ledger.c.entry + " "), "entry 2 is not"),
+        (update(ledger).filter_by(sequence=2).values(signature="no"), "entry 2 is not"),
+        (delete(ledger).filter_by(sequence=1), "before 2 is missing"),
+        (update(ledger).filter_by(sequence=2).values(sequence=9), "before 3 is missing"),
+        (delete(ledger).filter_by(sequence=3), "after 2 are missing"),
+    ],
+)
+def test_ledger_shows_tampering(registry, statement, sign):
+    for _ in range(3):
+        with registry.changing() as change:
+            change.record("operator", "pause")
+    assert len(registry.ledger()) == 3
+    edit(registry, statement)
+    with pytest.raises(RefusedError, match=f"tampered with: .*{sign}"):
+        registry.ledger()
+
+
+def test_ledger_stays_whole_across_concurrent_writers_and_a_new_online_key(registry, tmp_path):
+    def write(number):
+        with Registry(registry.store, tmp_path).changing() as change:
+            change.record("operator", "pause", str(number))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(8)))
+    registry.rotate("online", "operator", PASSPHRASE, PASSPHRASE)
+    assert [each.sequence for each in registry.ledger()] == list(range(1, 10))
+
+
+def test_approvals_warn_before_they_expire_until_renewed(registry):
+    assert registry.expiry_warning() is None
+    registry.clock = lambda: now() + timedelta(days=700)
+    assert "herbx model renew" in registry.expiry_warning()
+    registry.renew("operator", PASSPHRASE)
+    assert registry.expiry_warning() is None

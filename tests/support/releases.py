@@ -1,0 +1,158 @@
+"""A cloud that serves real signed releases on loopback, and stations that follow them."""
+
+import socket
+import threading
+import time
+import uuid
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import httpx2
+import uvicorn
+from fastapi import FastAPI
+
+from herbx_cloud import releases, rollouts
+from herbx_cloud.cloud import Cloud
+from herbx_cloud.fleet import record_statuses
+from herbx_edge.models import Models
+from herbx_edge.slots import Slots
+from herbx_edge.updater import Updater
+from herbx_protocol.plan import ModelPlan, Plan, bundle_target
+from herbx_protocol.status import DeviceStatus
+from herbx_protocol.trays import ModelRef
+from herbx_registry.health import Limits
+from herbx_store.schema.base import now
+from herbx_store.schema.devices import devices
+from herbx_store.schema.releases import model_versions
+
+PASSPHRASE = "correct horse"
+
+
+def eventually(condition, timeout_s=60):
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return result
+
+
+def install(folder, bundle, version=1):
+    """Put a model in a station's models folder, as a rollout would have. Open `Models` after."""
+    slots, manifest = Slots(folder), bundle.manifest
+    state = slots.read()
+    ref = ModelRef(
+        name=manifest.name, sha256=bundle.sha256, version=version, synthetic=manifest.synthetic
+    )
+    before = state.plan_for(ref.name)
+    plan = ModelPlan(name=ref.name, stable=ref.sha256, earlier=tuple(before.bundles()))
+    others = [each for each in state.plan.models if each.name != ref.name]
+    slots.path(ref.sha256).write_bytes(bundle.content)
+    changes = {
+        "plan": Plan(models=(*others, plan)),
+        "approved": state.approved | {ref.sha256: ref},
+        "active": state.active | {ref.name: ref.sha256},
+    }
+    slots.write(state.model_copy(update=changes))
+    return ref
+
+
+def add_version(registry, bundle):
+    """What `Registry.register` stores, without the seconds that MLflow takes."""
+    name = bundle.manifest.name
+    registry.store.objects.put(bundle_target(bundle.sha256), bundle.content)
+    row = model_versions.insert().values(
+        sha256=bundle.sha256,
+        name=name,
+        number=1 + sum(each.name == name for each in registry.versions()),
+        manifest=bundle.manifest.model_dump(mode="json"),
+        metrics={},
+        run_id="",
+        registered_at=now(),
+    )
+    with registry.store.write() as connection:
+        connection.execute(row)
+    return registry.version(name)
+
+
+def approved(registry, bundle):
+    version = add_version(registry, bundle)
+    registry.approve(version, [], "operator", PASSPHRASE)
+    return registry.version(version.name, version.number)
+
+
+class Fleet(ExitStack):
+    """`answers` maps a path to a function of the request that answers in the cloud's place."""
+
+    def __init__(self, home):
+        super().__init__()
+        self.home, self.cloud = home, Cloud.open(home)
+        self.registry = self.cloud.registry
+        self.answers, self.requests = {}, []
+        self.callback(self.cloud.store.close)
+        app = FastAPI()
+        app.include_router(releases.router(self.cloud))
+
+        @app.middleware("http")
+        async def intercept(request, call_next):
+            self.requests.append(request)
+            answer = self.answers.get(request.url.path)
+            return answer(request) if answer else await call_next(request)
+
+        listener = self.enter_context(socket.create_server(("127.0.0.1", 0)))
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        self.http = self.enter_context(httpx2.Client(base_url=self.url, trust_env=False))
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
+        thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+        thread.start()
+        self.callback(thread.join)
+        self.callback(setattr, server, "should_exit", True)
+
+    def release(self, bundle, waves=(), **limits):
+        version = approved(self.registry, bundle)
+        rollouts.start(self.cloud, version, waves, Limits(**limits), "operator")
+        return version
+
+    def station(self, site="Busan"):
+        station = Station(self, site)
+        self.callback(lambda: station.models.close())
+        return station
+
+
+class Station:
+    def __init__(self, fleet, site):
+        self.id, self._store = uuid.uuid4().hex, fleet.cloud.store
+        self.folder, self.open_lots = fleet.home / self.id, set()
+        row = devices.insert().values(
+            id=self.id, site=site, key_sha256="", enrolled_at=now(), key_set_at=now()
+        )
+        with self._store.write() as connection:
+            connection.execute(row)
+        root = fleet.registry.root_bytes()
+        self.identity = SimpleNamespace(http=fleet.http, tuf_root=root, device_id=self.id)
+        self.start()
+
+    def start(self):
+        self.models = Models(self.folder, threads=1, in_use=lambda: self.open_lots)
+        self.updater = Updater(self.identity, self.models)
+        self.report()
+
+    def restart(self):
+        self.models.close()
+        self.start()
+
+    def report(self):
+        status = DeviceStatus(agent_version="0", releases=self.models.status())
+        record_statuses(self._store, {self.id: status.model_dump_json().encode()})
+
+    def version(self, name="red"):
+        installed = self.models.serving().get(name)
+        return installed and installed.ref.version
+
+    def update_to(self, number):
+        self.updater.check()
+        eventually(lambda: self.version() == number)
+
+    def inspect(self, frame_rgb, lot=None):
+        installed = self.models.serving()["red"]
+        return self.models.inspect(installed, frame_rgb, uuid.uuid4().hex, lot)
