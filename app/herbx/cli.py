@@ -6,6 +6,7 @@ import sys
 import typer
 
 from herbx.commands import agent, cloud, device, lot, model, pool, rollout
+from herbx.commands.demo import demo
 from herbx.commands.evaluate import audit, evaluate
 from herbx.commands.inspect import inspect
 from herbx.commands.locate import locate
@@ -33,7 +34,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (train, locate, inspect, evaluate, audit):
+for _command in (demo, train, locate, inspect, evaluate, audit):
     app.command()(_command)
 for _group in (cloud, device, pool, model, rollout, agent, lot):
     app.add_typer(_group.app, name=_group.__name__.rpartition(".")[2])

@@ -1,0 +1,182 @@
+"""What the demo's laboratory and sites have to photograph: rendered seeds, or a user's own."""
+
+import math
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from herbx_protocol.errors import RefusedError
+from herbx_vision.arrays import Pixels
+from herbx_vision.cutouts import MAX_SIDE_PX, Cutout, decode_cutout, encode_cutout
+from herbx_vision.labelled_folders import (
+    SYNTHETIC_MARKER,
+    LabelledFolder,
+    LabelledPhoto,
+    fold,
+    in_threads,
+    read_seeds,
+)
+from herbx_vision.synthetic.camera import Camera
+from herbx_vision.synthetic.seeds import Kind, render_seed_tray
+
+CAMERAS = {
+    "airport": Camera(),
+    "market": Camera(gamma=0.95, jpeg_quality=85),
+    "harbour": Camera(
+        (1.1, 0.8, 0.45), gamma=1.5, blur_px=1.1, noise=5, jpeg_quality=75, scale=0.7
+    ),
+}
+ODD_SITE = "harbour"
+ODD_CAMERA = "an amber lamp and a soft, noisy camera"
+
+_TRAY_SEEDS = 20
+_LEAST_SEEDS = 60
+_SITES_SHARE, _MOST_FOR_SITES = 0.4, 240
+
+
+class _Delivery(NamedTuple):
+    site: str
+    held_out: bool = False
+
+
+# Each class arrives in one lot for each of these.
+_DELIVERIES = (
+    _Delivery("airport"),
+    _Delivery("market"),
+    *[_Delivery(ODD_SITE)] * 3,
+    *[_Delivery(ODD_SITE, held_out=True)] * 2,
+)
+
+
+class SiteLot(NamedTuple):
+    reference: str
+    site: str
+    truth: str
+    held_out: bool
+    trays: list[Path]
+
+
+@dataclass(frozen=True)
+class Scenes:
+    laboratory: Path
+    """The first version's training folder."""
+    held_out: Path
+    """Class folders of the odd site's trays that no version is trained on."""
+    authentic: str
+    synthetic: bool
+    lots: list[SiteLot]
+
+
+def rendered_scenes(folder: Path) -> Scenes:
+    rng = np.random.default_rng(0)
+    kinds: dict[str, Kind] = {"synthetic-ridged": "ridged", "synthetic-scaly": "scaly"}
+
+    def render(kind: Kind, trays: int) -> list[Pixels]:
+        lot_seed = int(rng.integers(2**31))
+        return [render_seed_tray(rng, kind, _TRAY_SEEDS, lot_seed) for _ in range(trays)]
+
+    lots: list[SiteLot] = []
+    for name, kind in kinds.items():
+        for number in range(7):
+            _shoot(
+                render(kind, 2), Camera(), folder / "laboratory" / name / f"{kind}-{number}", rng
+            )
+        lots += _deliver(folder, name, [render(kind, 1) for _ in _DELIVERIES], len(lots), rng)
+    for part in ("laboratory", "held-out"):
+        (folder / part / SYNTHETIC_MARKER).touch()
+    return Scenes(folder / "laboratory", folder / "held-out", "synthetic-ridged", True, lots)
+
+
+def photographed_scenes(folder: Path, photos: Path, authentic: str) -> Scenes:
+    """Most photos stay with the laboratory. The rest have their seeds laid on the sites' trays."""
+    source, rng = LabelledFolder.read(photos), np.random.default_rng(0)
+    if len(source.classes) < 2 or fold(authentic) not in map(fold, source.classes):
+        raise RefusedError(
+            f"{photos} holds {', '.join(source.classes)}: the demo needs two classes or more, "
+            f"with {authentic} among them"
+        )
+    lots: list[SiteLot] = []
+    for name in source.classes:
+        kept, seeds = _share_out([photo for photo in source.photos if photo.label == name], rng)
+        for photo in kept:
+            target = folder / "laboratory" / photo.path.relative_to(photos)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(photo.path, target)
+        shares = np.array_split(np.arange(len(seeds)), len(_DELIVERIES))
+        trays = [list(_lay_out([seeds[at] for at in share], rng)) for share in shares]
+        lots += _deliver(folder, name, trays, len(lots), rng)
+    if source.synthetic:
+        (folder / "laboratory" / SYNTHETIC_MARKER).touch()
+    spelt = next(name for name in source.classes if fold(name) == fold(authentic))
+    return Scenes(folder / "laboratory", folder / "held-out", spelt, source.synthetic, lots)
+
+
+def _share_out(
+    photos: list[LabelledPhoto], rng: np.random.Generator
+) -> tuple[list[LabelledPhoto], list[bytes]]:
+    """The laboratory's photos, and the sites' encoded seeds. They take whole lots where they can."""
+    units: dict[object, list[LabelledPhoto]] = {}
+    by_lot = len({photo.lot for photo in photos}) >= 5
+    for photo in photos:
+        units.setdefault(photo.lot if by_lot else photo.path, []).append(photo)
+    order = list(units.values())
+    rng.shuffle(order)  # type: ignore[arg-type]
+    cut_at = max(1, int(len(order) * _SITES_SHARE))
+    spare = [photo for unit in order[:cut_at] for photo in unit][:_MOST_FOR_SITES]
+    seeds: list[bytes] = []
+    for _, found in in_threads(lambda photo: read_seeds(photo.path), spare):
+        if not isinstance(found, RefusedError):
+            seeds += [encode_cutout(cutout) for _, cutout in found]
+    if len(seeds) < _LEAST_SEEDS * _SITES_SHARE or len(order) < 2:
+        raise RefusedError(
+            f"{photos[0].label} has too few seeds to share between a laboratory and three sites: "
+            f"the demo needs {_LEAST_SEEDS} of each class, in five photos or more"
+        )
+    return [photo for unit in order[cut_at:] for photo in unit], seeds[:_MOST_FOR_SITES]
+
+
+def _lay_out(seeds: list[bytes], rng: np.random.Generator) -> Iterator[Pixels]:
+    """Trays of the seeds, dark for pale ones and pale for dark ones."""
+    cell = MAX_SIDE_PX + 24
+    for share in np.array_split(np.arange(len(seeds)), math.ceil(len(seeds) / _TRAY_SEEDS)):
+        cutouts = [decode_cutout(seeds[at]) for at in share]
+        pale = np.mean([cv2.mean(each.rgb, each.mask)[:3] for each in cutouts]) > 150
+        tray = np.full((4 * cell + 80, 6 * cell + 80, 3), 45 if pale else 225, np.uint8)
+        for cutout, place in zip(cutouts, rng.permutation(24), strict=False):
+            slack = rng.integers(0, cell - len(cutout.rgb), 2)
+            top, left = np.array(divmod(place, 6)) * cell + 40 + slack
+            _paste(cutout, tray[top:, left:][: len(cutout.rgb), : len(cutout.rgb)])
+        yield tray
+
+
+def _paste(cutout: Cutout, under: Pixels) -> None:
+    alpha = cv2.GaussianBlur(cutout.mask, (0, 0), 0.7)[..., None] / 255
+    under[:] = alpha * cutout.rgb + (1 - alpha) * under
+
+
+def _deliver(
+    folder: Path, truth: str, trays: list[list[Pixels]], earlier: int, rng: np.random.Generator
+) -> list[SiteLot]:
+    lots = []
+    for number, (delivery, frames) in enumerate(zip(_DELIVERIES, trays, strict=True), earlier + 1):
+        reference = f"demo-{number:02}"
+        place = folder / ("held-out" if delivery.held_out else "sites") / truth / reference
+        paths = _shoot(frames, CAMERAS[delivery.site], place, rng)
+        lots.append(SiteLot(reference, delivery.site, truth, delivery.held_out, paths))
+    return lots
+
+
+def _shoot(
+    frames: list[Pixels], camera: Camera, folder: Path, rng: np.random.Generator
+) -> list[Path]:
+    folder.mkdir(parents=True)
+    paths = [folder / f"tray-{number}.jpg" for number in range(1, len(frames) + 1)]
+    for frame, path in zip(frames, paths, strict=True):
+        Image.fromarray(camera.shoot(frame, rng)).save(path, quality=95)
+    return paths
