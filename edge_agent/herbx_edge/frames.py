@@ -106,7 +106,7 @@ class Frames:
                 write_durably(self._folder / f"{step}.jpg", kept)
                 write_durably(self._path, saved.model_dump_json().encode())
             except BaseException:
-                self._camera.use(before and before.exposure)
+                self._camera.use(before.exposure if before else None)
                 raise
             self._saved, self.problem = saved, None
             self._camera.use(saved.exposure)

@@ -43,9 +43,11 @@ class Guard:
                 MutableHeaders(scope=message).update(_ON_EVERY_ANSWER)
             await send(message)
 
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
         refusal = self._refusal(headers) or _size_refusal(scope["path"], headers)
-        await (refusal or self._app)(scope, receive, send_with_headers)
+        return await (refusal or self._app)(scope, receive, send_with_headers)
 
     def _refusal(self, headers: Headers) -> JSONResponse | None:
         host, origin = headers.get("host", ""), headers.get("origin")

@@ -13,6 +13,7 @@ from herbx_edge import systemd
 from herbx_edge.agent import Agent
 from herbx_edge.api import make_app
 from herbx_edge.home import Address, AgentHome
+from herbx_edge.memory import Trimmer
 from herbx_edge.settings import AgentSettings, ApiSettings
 from herbx_protocol.errors import UnavailableError
 
@@ -25,7 +26,7 @@ _LOCAL_NAMES = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 def serve(home: AgentHome) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # Uvicorn raises them again once it has stopped.
         signal.signal(number, lambda *_: sys.exit(0))
-    settings = AgentSettings.of(home)
+    settings, trimmer = AgentSettings.of(home), Trimmer()
     with ExitStack() as stack:
         stack.enter_context(home.held())
         listener = stack.enter_context(_listen(settings.api))
@@ -35,11 +36,11 @@ def serve(home: AgentHome) -> None:
         logger.info(
             "station %s at %s serves %s", agent.identity.device_id, agent.identity.site, address.url
         )
-        _Server(agent).run([listener])
+        _Server(agent, trimmer).run([listener])
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, trimmer: Trimmer) -> None:
         config = uvicorn.Config(
             make_app(agent),
             log_config=None,
@@ -50,7 +51,7 @@ class _Server(uvicorn.Server):
             timeout_graceful_shutdown=20,
         )
         super().__init__(config)
-        self._agent = agent
+        self._agent, self._trimmer = agent, trimmer
 
     async def main_loop(self) -> None:
         """In place of Uvicorn's, which wakes ten times a second."""
@@ -60,6 +61,7 @@ class _Server(uvicorn.Server):
                 logger.error("the agent needs a restart: %s", fault)
             else:
                 systemd.notify("WATCHDOG=1")
+            self._trimmer.tick()
             await asyncio.sleep(_TICK_S)
         systemd.notify("STOPPING=1")
 

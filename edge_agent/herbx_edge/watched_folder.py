@@ -34,6 +34,7 @@ logger = logging.getLogger(__name__)
 
 DONE, SET_ASIDE, _TAKEN = "done", "set-aside", ".taken"
 _POLL_S = 1.0
+_RETRY_S = 10.0
 _PATIENCE_S = 60.0
 """How long a copy may stall before its file counts as damaged."""
 
@@ -72,6 +73,8 @@ class WatchedFolder:
         self._require_ready = require_ready
         self._clock = clock
         self._seen: dict[Path, _Sighting] = {}
+        self._held: dict[Path, tuple[float, str]] = {}
+        """When to try a photo again, and what stopped it."""
         self._stopping = threading.Event()
         self.thread = threading.Thread(target=self._run, name="watched-folder", daemon=True)
 
@@ -80,19 +83,20 @@ class WatchedFolder:
         self.thread.join()
 
     def step(self) -> None:
-        """Deal with every photo that is ready. One that cannot be moved holds up no other."""
-        problem = None
+        """Deal with every photo that is ready. One that has to wait holds up no other."""
         try:
-            for path in self._taken() + self._settled():
+            ready = self._taken() + self._settled()
+            self._held = {path: self._held[path] for path in ready if path in self._held}
+            for path in ready:
                 if self._stopping.is_set():
                     break
                 self._require_ready()
-                try:
-                    self._process(path)
-                except OSError as error:
-                    problem = str(error)
+                self._attempt(path)
+            problem = next((cause for _, cause in self._held.values()), None)
         except (UnavailableError, OSError) as error:
             problem = str(error)
+        # A file's name need not be valid Unicode, but a status must be.
+        problem = problem and problem.encode(errors="replace").decode()
         if problem and not self.problem:
             logger.warning("photos are waiting in %s: %s", self.root, problem)
         self.problem = problem
@@ -124,6 +128,15 @@ class WatchedFolder:
             for path, sighting in seen.items()
             if now_s - sighting.since_s >= (_PATIENCE_S if sighting.unfinished else self._settle_s)
         )
+
+    def _attempt(self, path: Path) -> None:
+        if path in self._held and self._clock() < self._held[path][0]:
+            return
+        self._held.pop(path, None)
+        try:
+            self._process(path)
+        except (UnavailableError, OSError) as error:
+            self._held[path] = (self._clock() + _RETRY_S, str(error))
 
     def _process(self, path: Path) -> None:
         sighting = self._seen.get(path)

@@ -118,6 +118,22 @@ def test_photos_wait_while_the_station_cannot_judge(bench, when):
     assert (len(bench.trays), bench.folder.problem) == (1, None)
 
 
+def test_a_photo_that_has_to_wait_holds_up_no_other(bench):
+    bench.error = UnavailableError("its lot's model was withdrawn")
+    bench.drop("lot/a.jpg")
+    bench.wait()
+    bench.wait()
+    bench.error = None
+    bench.drop("z.jpg")
+    bench.wait()
+    assert (list(bench.trays.values()), bench.folder.problem) == (
+        [((), PHOTO)],
+        "its lot's model was withdrawn",
+    )
+    bench.wait(10)
+    assert (len(bench.trays), bench.folder.problem) == (2, None)
+
+
 @pytest.mark.parametrize("flushes", range(8))
 def test_a_kill_at_any_step_loses_nothing_and_counts_nothing_twice(bench, monkeypatch, flushes):
     left = iter(range(flushes, -1, -1))
