@@ -9,7 +9,8 @@ from cv2.typing import MatLike
 from herbx_protocol.manifest import Preprocessing
 from herbx_trainer.recipe import AugmentationRecipe
 from herbx_vision.arrays import Pixels
-from herbx_vision.cutouts import WINDOW_SCALE, Cutout, resize, to_input
+from herbx_vision.cutouts import WINDOW_SCALE, Cutout, resize
+from herbx_vision.inputs import outline, rotation, to_input
 from herbx_vision.synthetic.camera import Camera
 
 
@@ -25,7 +26,10 @@ def augment(
         factor = rng.uniform(1 - recipe.scale_jitter, 1 + recipe.scale_jitter)
         cutout = replace(cutout, scale=cutout.scale * factor)
         preprocessing = preprocessing.model_copy(update={"fill": preprocessing.fill * factor})
-    return to_input(cutout, preprocessing)
+    if not recipe.field:
+        return to_input(cutout, preprocessing)
+    # Aligning undoes the turn, so its own slips are shown instead: a tilt, or the wrong end first.
+    return to_input(cutout, preprocessing, rng.normal(0, 0.1) + np.pi * rng.integers(2))
 
 
 def half_turn(cutout: Cutout) -> Cutout:
@@ -51,14 +55,12 @@ def _turn(cutout: Cutout, side: int, rng: np.random.Generator) -> tuple[MatLike,
     """At any angle, perhaps mirrored, and framed by its new extent as `cut` would frame it."""
     source = min(len(cutout.rgb), 2 * side - 1)
     rgb, mask = resize(cutout.rgb, source), resize(cutout.mask, source)
-    angle = rng.uniform(0, 2 * np.pi)
-    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    turn = rotation(rng.uniform(0, 2 * np.pi))
     turn[0] *= rng.choice([-1, 1])
-    outlines, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    points = np.concatenate(outlines or [np.array([[[0, 0]], [[source, source]]])])[:, 0] @ turn.T
+    points = outline(mask) @ turn.T
     low, high = points.min(axis=0), points.max(axis=0)
-    zoom = side / (((high - low).max() + 2) * WINDOW_SCALE * rng.uniform(0.98, 1.03))
-    shift = (side - 1) / 2 - zoom * (low + high) / 2 + rng.normal(0, 0.005 * side, 2)
+    zoom = side / (((high - low).max() + 2) * WINDOW_SCALE)
+    shift = (side - 1) / 2 - zoom * (low + high) / 2
     warp = np.column_stack([zoom * turn, shift])
     scale = cutout.scale * len(cutout.rgb) / source / zoom
     return cv2.warpAffine(rgb, warp, (side, side)), cv2.warpAffine(mask, warp, (side, side)), scale

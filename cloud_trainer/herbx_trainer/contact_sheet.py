@@ -10,7 +10,7 @@ from herbx_protocol.errors import RefusedError
 from herbx_trainer.framing import preprocessing_for, too_large
 from herbx_trainer.recipe import InputRecipe
 from herbx_trainer.seeds import Seeds, Source
-from herbx_vision.cutouts import to_input
+from herbx_vision.inputs import to_input
 from herbx_vision.photos import read_photo
 
 _COLUMNS, _MOST, _CELL_PX, _HEADING_PX = 12, 48, 96, 28

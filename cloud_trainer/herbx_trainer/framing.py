@@ -20,7 +20,11 @@ def preprocessing_for(recipe: InputRecipe, examples: Sequence[Example]) -> Prepr
             pick = max if recipe.crop == "upsized" else min
             fill = min(pick(window(each.box).width for each in examples) / recipe.window_px, 1)
     return Preprocessing(
-        size_px=recipe.size_px, channels=recipe.channels, fill=fill, window_px=window_px
+        size_px=recipe.size_px,
+        channels=recipe.channels,
+        aligned=recipe.crop == "own-extent",
+        fill=fill,
+        window_px=window_px,
     )
 
 

@@ -16,7 +16,7 @@ from herbx_trainer.network import Normalise
 from herbx_trainer.recipe import NoveltyRecipe
 from herbx_trainer.seeds import Report, Seeds
 from herbx_trainer.trunks import Stages, timm_backbone
-from herbx_vision.cutouts import to_input
+from herbx_vision.inputs import to_input
 
 REFERRED_SHARE = 0.025
 """Of true seeds, seen through all manner of cameras."""

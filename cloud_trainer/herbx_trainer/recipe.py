@@ -39,6 +39,8 @@ class NetworkRecipe(Section):
     """Scales the channels of `five-block` and `basic-cnn`."""
     strides: tuple[PositiveInt, ...] = ()
     """If set, the backbone's maps at these strides are merged into one at the finest."""
+    frozen: tuple[str, ...] = ()
+    """Layers of a timm backbone that keep their pretrained weights."""
     merged_channels: PositiveInt = 256
     pool: PoolName = "mean"
     hidden: tuple[PositiveInt, ...] = ()

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from herbx_protocol.manifest import Preprocessing
 from herbx_store.snapshots import Example
 from herbx_vision.arrays import Pixels
-from herbx_vision.cutouts import Cutout, decode_cutout, to_input
+from herbx_vision.cutouts import Cutout, decode_cutout
+from herbx_vision.inputs import to_input
 
 Report = Callable[[str, int, int], None]
 """Called with a stage's name, the work done and the work in all."""

@@ -22,7 +22,7 @@ from herbx_trainer.seeds import Report, Seeds, Source
 from herbx_vision.backends import Backend
 from herbx_vision.backends.onnx_runtime import OnnxRuntime
 from herbx_vision.bundle import Bundle
-from herbx_vision.cutouts import to_input
+from herbx_vision.inputs import to_input
 from herbx_vision.outputs import Outputs
 from herbx_vision.scoring import score
 from herbx_vision.verdicts import VerdictRule
@@ -111,7 +111,7 @@ def _divide(source: Source, recipe: Recipe, seed: int) -> tuple[Seeds, Seeds, Se
         if trainable < LEAST_SEEDS or not testable:
             raise RefusedError(
                 f"{name} has {trainable} seeds to train on and {testable} to test on, and needs "
-                f"at least {LEAST_SEEDS} and 1: add photos of it, 30 seeds or more from several lots"
+                f"at least {LEAST_SEEDS} and 1: photograph 30 or more, from several lots"
             )
     learning, calibrating = set_aside(usable, seed)
     return Seeds(source, learning), Seeds(source, calibrating), held_out

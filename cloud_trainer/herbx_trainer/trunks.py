@@ -24,6 +24,11 @@ def build_trunk(recipe: NetworkRecipe, channels: int, pretrained: bool = True) -
     if recipe.backbone == "basic-cnn":
         return Trunk(_basic_cnn(channels, recipe.width))
     backbone = timm_backbone(recipe.backbone, channels, pretrained)
+    for name in recipe.frozen:
+        try:
+            backbone.get_submodule(name).requires_grad_(False)
+        except AttributeError as error:
+            raise RefusedError(f"{recipe.backbone} has no layer {name!r} to freeze") from error
     layers = _Merged(backbone, recipe) if recipe.strides else _Final(backbone)
     if channels != 3:
         return Trunk(layers, (0.5,), (0.25,))

@@ -20,6 +20,8 @@ class Preprocessing(Message):
 
     size_px: PositiveInt = Field(le=1024)
     channels: Channels = "rgb"
+    aligned: bool = False
+    """Lay the long axis level and crop to it, which hides how the seed fell on the tray."""
     fill: float = Field(default=1, gt=0, le=1)
     """The share of the input's side that every cutout is scaled to, which hides its size."""
     window_px: PositiveInt | None = None

@@ -1,7 +1,7 @@
 """A specimen apart from its frame: what is uploaded, labelled, trained on and classified.
 
-Stations and the trainer both go frame → `cut` → `to_input`, so a model is trained on exactly what
-it will be shown. A stored cutout is an ordinary JPEG, whose comment holds its scale and its mask.
+Stations and the trainer both go frame → `cut` → `inputs.to_input`, so a model is trained on just
+what it will be shown. A stored cutout is an ordinary JPEG, with its scale and mask in its comment.
 """
 
 import io
@@ -13,9 +13,8 @@ import numpy as np
 from PIL import Image
 
 from herbx_protocol.errors import RefusedError
-from herbx_protocol.manifest import Preprocessing
 from herbx_protocol.verdicts import Box
-from herbx_vision.arrays import Floats, Pixels
+from herbx_vision.arrays import Pixels
 from herbx_vision.specimens import Specimen
 
 MAX_SIDE_PX = 256
@@ -53,48 +52,6 @@ def cut(frame_rgb: Pixels, specimen: Specimen) -> Cutout:
         rgb = resize(rgb, MAX_SIDE_PX)
         mask = (resize(mask, MAX_SIDE_PX) > 127) * np.uint8(255)
     return Cutout(rgb, mask, side / len(rgb))
-
-
-def to_input(cutout: Cutout, preprocessing: Preprocessing) -> Pixels:
-    """The specimen on black, so that its tray cannot be seen: (size_px, size_px, channels)."""
-    masked = np.asarray(cv2.bitwise_and(cutout.rgb, cutout.rgb, mask=cutout.mask), np.uint8)
-    rgb = _centre(resize(masked, _side_in_input(cutout, preprocessing)), preprocessing.size_px)
-    if preprocessing.channels == "rgb":
-        return rgb
-    grey, edges = grey_and_edges(rgb)
-    return grey[..., None] if preprocessing.channels == "grey" else np.dstack([rgb, grey, edges])
-
-
-def to_window(heatmap: Floats, cutout: Cutout, preprocessing: Preprocessing) -> Floats:
-    """A map over the input, redrawn to cover the cutout."""
-    zoom = _side_in_input(cutout, preprocessing) / preprocessing.size_px
-    if zoom == 1:
-        return heatmap
-    shift = (len(heatmap) - 1) / 2 * (1 - zoom)
-    source = np.array([[zoom, 0, shift], [0, zoom, shift]])
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    return np.asarray(cv2.warpAffine(heatmap, source, heatmap.shape, flags=flags), np.float32)
-
-
-def grey_and_edges(rgb: Pixels) -> tuple[Pixels, Pixels]:
-    """The RGB-GE paper's two extra channels. It gives no Canny thresholds: these keep texture."""
-    grey = np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), np.uint8)
-    return grey, np.asarray(cv2.Canny(grey, 50, 150), np.uint8)
-
-
-def _side_in_input(cutout: Cutout, preprocessing: Preprocessing) -> int:
-    share = preprocessing.fill
-    if preprocessing.window_px:
-        share = len(cutout.rgb) * cutout.scale / preprocessing.window_px
-    return max(1, round(share * preprocessing.size_px))
-
-
-def _centre(rgb: Pixels, side_px: int) -> Pixels:
-    """Pad with black, or trim."""
-    spare = side_px - len(rgb)
-    if spare <= 0:
-        return rgb[-spare // 2 :, -spare // 2 :][:side_px, :side_px]
-    return np.pad(rgb, [(spare // 2, spare - spare // 2)] * 2 + [(0, 0)])
 
 
 def resize(square: Pixels, side_px: int) -> Pixels:

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from herbx_protocol.errors import RefusedError
 from herbx_vision.arrays import Floats, Pixels
-from herbx_vision.cutouts import Cutout, grey_and_edges, resize, to_input, to_window
+from herbx_vision.cutouts import Cutout, resize
+from herbx_vision.inputs import grey_and_edges, to_input, to_window
 from herbx_vision.model import Model
 
 View = Literal["rgb", "grey", "edge", "grad-cam++", "grad-cam", "occlusion", "lime"]

@@ -14,7 +14,8 @@ from herbx_vision.arrays import Floats, Pixels
 from herbx_vision.backends import BackendName
 from herbx_vision.backends.selection import Selection, select_backend
 from herbx_vision.bundle import Bundle
-from herbx_vision.cutouts import Cutout, cut, to_input, to_window
+from herbx_vision.cutouts import Cutout, cut
+from herbx_vision.inputs import to_input, to_window
 from herbx_vision.locate import locate
 from herbx_vision.quality import check_frame
 from herbx_vision.specimens import Specimen

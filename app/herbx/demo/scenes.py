@@ -120,7 +120,7 @@ def photographed_scenes(folder: Path, photos: Path, authentic: str) -> Scenes:
 def _share_out(
     photos: list[LabelledPhoto], rng: np.random.Generator
 ) -> tuple[list[LabelledPhoto], list[bytes]]:
-    """The laboratory's photos, and the sites' encoded seeds. They take whole lots where they can."""
+    """The laboratory's photos, and the sites' encoded seeds. Lots stay whole where they can."""
     units: dict[object, list[LabelledPhoto]] = {}
     by_lot = len({photo.lot for photo in photos}) >= 5
     for photo in photos:
