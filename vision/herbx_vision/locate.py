@@ -1,29 +1,49 @@
-"""Find each specimen in a frame by its difference from the background's colour."""
+"""Find every object in a frame, whatever the tray, the light and the scale, with no settings."""
 
-import cv2
+import math
+from collections.abc import Iterable
+
 import numpy as np
 
-from herbx_protocol.verdicts import Box
-from herbx_vision.arrays import Pixels
+from herbx_protocol.verdicts import Box, Reason
+from herbx_vision.arrays import Mask, Pixels
+from herbx_vision.locator.finder import find
+from herbx_vision.locator.networks import Pyramid
+from herbx_vision.locator.outliner import outline
 from herbx_vision.specimens import Specimen
+
+_CUT_CHORD = 0.4
+"""Of a specimen's mean width. A shorter chord takes under 1% off a round seed: it only grazes."""
 
 
 def locate(frame_rgb: Pixels) -> list[Specimen]:
-    """The frame's specimens in reading order."""
+    """The frame's specimens in reading order. Thread-safe."""
+    frame = Pyramid(frame_rgb)
+    return in_reading_order(
+        Specimen(box, mask, doubt_about(frame_rgb, box, mask, sighting.entangled))
+        for sighting, box, mask in outline(frame, find(frame))
+    )
+
+
+def doubt_about(frame_rgb: Pixels, box: Box, mask: Mask, entangled: bool) -> Reason | None:
     height, width = frame_rgb.shape[:2]
-    rim = np.concatenate([frame_rgb[0], frame_rgb[-1], frame_rgb[:, 0], frame_rgb[:, -1]])
-    background = np.median(rim, axis=0)
-    difference = cv2.absdiff(cv2.blur(frame_rgb, (3, 3)), np.array([*background, 0.0])).max(axis=2)
-    otsu, _ = cv2.threshold(difference, 0, 255, cv2.THRESH_OTSU)
-    found = (difference > (20 if background.max() < 20 else max(otsu * 0.8, 25))).astype(np.uint8)
-    outlines, _ = cv2.findContours(found, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    least = max(100, 0.1 * max(map(cv2.contourArea, outlines), default=0))
-    specimens = []
-    for outline in outlines:
-        if cv2.contourArea(outline) >= least:
-            x, y, w, h = cv2.boundingRect(outline)
-            mask = np.zeros((h, w), np.uint8)
-            cv2.drawContours(mask, [outline], 0, 1, cv2.FILLED, offset=(-x, -y))
-            cut_off = min(x, y, width - x - w, height - y - h) == 0
-            specimens.append(Specimen(Box(x, y, w, h), mask > 0, "cut-off" if cut_off else None))
-    return sorted(specimens, key=lambda specimen: (specimen.box.y, specimen.box.x))
+    gaps = (box.y, height - box.y - box.height, box.x, width - box.x - box.width)
+    if min(gaps) == 0:
+        sides = (mask[0], mask[-1], mask[:, 0], mask[:, -1])
+        chord = max(
+            np.count_nonzero(side) for side, gap in zip(sides, gaps, strict=True) if not gap
+        )
+        if chord > _CUT_CHORD * np.count_nonzero(mask) / math.hypot(box.width, box.height) * 1.8:
+            return "cut-off"
+    return "not-separable" if entangled else None
+
+
+def in_reading_order(specimens: Iterable[Specimen]) -> list[Specimen]:
+    """Row by row. A row holds the specimens whose middles are level with its topmost one."""
+    rows: list[list[Specimen]] = []
+    for specimen in sorted(specimens, key=lambda one: (one.box.y + one.box.height / 2, one.box.x)):
+        middle = specimen.box.y + specimen.box.height / 2
+        if not rows or middle > rows[-1][0].box.y + rows[-1][0].box.height:
+            rows.append([])
+        rows[-1].append(specimen)
+    return [specimen for row in rows for specimen in sorted(row, key=lambda one: one.box.x)]
