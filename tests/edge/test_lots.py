@@ -218,7 +218,7 @@ def test_reports_hold_the_evidence_and_keep_text_as_text(bench):
     lot = bench.open(reference=markup, supplier=formula)
     for form in ("html", "json", "csv"):
         assert "동의보감" in bench.book.report(lot.id, "shed").render(form).decode()
-    bench.add(lot, tray(10, 2, yellows=1))
+    bench.add(lot, tray(10, 2, yellows=1), mm_per_px=0.1)
     lot = bench.amend(lot, bench.book.pending(lot.id)[:1], "counterfeit", reason="@" + markup)
     report = bench.book.report(lot.id, markup)
 
@@ -231,6 +231,8 @@ def test_reports_hold_the_evidence_and_keep_text_as_text(bench):
     rows = list(csv.DictReader(io.StringIO(report.render("csv").decode("utf-8-sig"))))
     assert {(row["lot"], row["supplier"]) for row in rows} == {(markup, "'" + formula)}
     assert [row["amended_because"] for row in rows if row["finding"]] == ["'@" + markup]
+    assert all(4.5 < float(row["length_mm"]) < 6.2 for row in rows)
+    assert page.count(" mm</span>") == 3
     assert len(rows) == len(json.loads(report.render("json"))["trays"][0]["specimens"]) == 13
 
 

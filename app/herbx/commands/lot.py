@@ -217,7 +217,7 @@ def _send_trays(
     def send(photo: Path | None) -> tuple[str, Any]:
         name, content = (str(photo), photo.read_bytes()) if photo else ("camera", None)
         try:
-            return name, _ask("POST", url, params=params | {"camera": camera}, content=content)
+            return name, agent.request("POST", url, params=params, content=content).json()
         except RefusedError as error:
             raise RefusedError(f"{name}: {error}") from error
 
@@ -225,6 +225,7 @@ def _send_trays(
         raise RefusedError("give either photos or --camera")
     if paths and not (photos := find_photos(paths)):
         raise RefusedError(f"no photos in {', '.join(map(str, paths))}")
+    agent, params["camera"] = _agent(), camera
     return map(send, photos if paths else [None])
 
 

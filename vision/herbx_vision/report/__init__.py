@@ -78,13 +78,17 @@ class Report:
         rows: list[dict[str, object]] = []
         for ref, tray, prediction, finding in self.seeds:
             amendment = amendments.get((tray.id, ref.seed))
+            evidence = self.trays[ref.tray - 1]
+            length_mm, width_mm = evidence.size_mm(ref.seed - 1) or (None, None)
             of_seed = {
                 "tray": ref.tray,
                 "seed": ref.seed,
                 "sack": tray.sack,
-                "photo": self.trays[ref.tray - 1].photo,
+                "photo": evidence.photo,
                 "captured_at": tray.captured_at.isoformat(),
                 **prediction.box._asdict(),
+                "length_mm": length_mm,
+                "width_mm": width_mm,
                 "label": prediction.label,
                 "probability": prediction.probabilities[prediction.label],
                 "verdict": prediction.verdict,

@@ -8,6 +8,8 @@ import cv2
 
 from herbx_protocol.trays import TrayRecord
 from herbx_vision.arrays import Floats, Pixels
+from herbx_vision.calibration import size_mm
+from herbx_vision.cutouts import decode_cutout
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +22,14 @@ class Evidence:
     heatmaps: Floats
     photo: str | None = None
     """The file that the tray came from, if it is known."""
+
+    def size_mm(self, index: int) -> tuple[float, float] | None:
+        """A specimen's length and width, if the station had a scale."""
+        if not self.record.mm_per_px:
+            return None
+        box = self.record.specimens[index].box
+        length, width = size_mm(decode_cutout(self.crops[index]), box, self.record.mm_per_px)
+        return round(length, 1), round(width, 1)
 
 
 def tray_picture(frame_rgb: Pixels, seeds: int) -> bytes:
