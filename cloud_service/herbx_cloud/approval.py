@@ -3,6 +3,7 @@
 The scores in their manifests will not do: each was measured on the pool of its own day.
 """
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -17,6 +18,7 @@ from herbx_protocol.verdicts import ErrorCounts, Prediction
 from herbx_registry.gates import Figures, Gate, check_gates
 from herbx_registry.registry import Version
 from herbx_store.snapshots import Example, Snapshot
+from herbx_vision.audit import audit
 from herbx_vision.bundle import Bundle
 from herbx_vision.cutouts import decode_cutout
 from herbx_vision.model import Model
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from herbx_cloud.cloud import Cloud
 
 _BATCH = 32
+_AUDITED = 300
 _SIZE_GROUPS = ("small", "medium", "large")
 
 
@@ -108,6 +111,9 @@ def _figures(
             for key, group in members.items()
         }
 
+    sample = tests[:: math.ceil(len(tests) / _AUDITED)]
+    cutouts = [decode_cutout(snapshot.crop(each)) for each in sample]
+    audited = audit(model, cutouts, [each.box for each in sample], [each.label for each in sample])
     return Figures(
         lots=len({each.group for each in tests}),
         same_lot=snapshot.same_lot,
@@ -115,6 +121,8 @@ def _figures(
         by_site=counts_by(each.site or "imported photos" for each in tests),
         by_size=counts_by(_size_groups(tests)),
         ms_per_specimen=ms_per_specimen,
+        audit=audited.figures(),
+        audit_flags=audited.flags,
     )
 
 

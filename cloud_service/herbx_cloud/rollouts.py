@@ -65,7 +65,7 @@ class JudgedLot(Message):
 
 def fleet(cloud: "Cloud") -> list[Station]:
     return [
-        Station(each.id, each.site, each.online, each.status and each.status.releases)
+        Station(each.id, each.site, each.online, each.status.releases if each.status else None)
         for each in list_devices(cloud.store)
     ]
 

@@ -79,8 +79,8 @@ class Models:
     def by_hash(self, sha256: str) -> Installed | None:
         """The model that an open lot began with. None if it is recalled, set aside or gone."""
         with self._lock:
-            if sha256 in self._state.failures and sha256 not in self._state.active.values():
-                return None
+            if sha256 in self._state.failures:
+                return self._loaded.get(sha256) if sha256 in self._state.active.values() else None
         return self._load(sha256)
 
     def inspect(
@@ -183,6 +183,7 @@ class Models:
                 _log.exception("could not bring the models in line with the plan")
 
     def _settle(self) -> None:
+        self._report()
         for name in self._state.names():
             self._serve_first(name, self._state.choices(name))
             self._report()

@@ -10,8 +10,9 @@ from email.utils import parsedate_to_datetime
 from pathlib import Path
 
 import httpx2
-from tuf import ngclient
 from tuf.api.exceptions import DownloadHTTPError, DownloadLengthMismatchError
+from tuf.ngclient.fetcher import FetcherInterface
+from tuf.ngclient.updater import Updater
 
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.plan import METADATA_ROUTE, PLAN_TARGET, TARGETS_ROUTE, Plan
@@ -22,7 +23,7 @@ MAX_PLAN_BYTES = 16 << 20
 AS_STORED = {"Accept-Encoding": "identity"}
 
 
-class Signed(ngclient.Updater):
+class Signed(Updater):
     """One look at the repository. Raises python-tuf's `RepositoryError` and `DownloadError`."""
 
     def __init__(self, http: httpx2.Client, root: bytes, folder: Path) -> None:
@@ -67,7 +68,7 @@ class Signed(ngclient.Updater):
             write_durably(path, data)
 
 
-class _Fetcher(ngclient.FetcherInterface):
+class _Fetcher(FetcherInterface):
     def __init__(self, signed: Signed) -> None:
         self._signed = signed
 

@@ -92,6 +92,7 @@ def check_gates(
             lambda old: old * 1.5 + 1,
             "{:.1f} ms a specimen".format,
         ),
+        gate("flips under shifts", _flipped, 1, lambda old: old + 0.03),
         Gate(
             name="audit",
             candidate=f"{len(candidate.audit_flags)} flags",
@@ -124,6 +125,11 @@ def _referred(figures: Figures) -> float | None:
     real, fake = figures.counts.of_authentic, figures.counts.of_counterfeit
     total = real.total + fake.total
     return (real.refer + fake.refer) / total if total else None
+
+
+def _flipped(figures: Figures) -> float | None:
+    """For the audit's worst shift. The audit's own flags are the absolute limit."""
+    return max((v for key, v in figures.audit.items() if key.startswith("flipped_")), default=None)
 
 
 def _worst(groups: Mapping[str, ErrorCounts]) -> float | None:

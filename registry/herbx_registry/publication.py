@@ -12,7 +12,7 @@ from pydantic import JsonValue, TypeAdapter
 from sqlalchemy import Connection, func, select
 
 from herbx_protocol.errors import RefusedError
-from herbx_protocol.plan import ModelPlan, Plan, bundle_target
+from herbx_protocol.plan import PLAN_TARGET, ModelPlan, Plan, bundle_target
 from herbx_registry import ledger
 from herbx_registry.keys import Keyring
 from herbx_registry.repository import Repository
@@ -31,8 +31,12 @@ class Publication:
         self.stored: dict[str, bytes] = {row.name: row.content for row in rows}
         self.repository = Repository(dict(self.stored), keyring, now)
         self.tracks = _TRACKS.validate_json(self.stored.get(_TRACKS_FILE, b"{}"))
-        self.plan = self.repository.signed_plan() if self.stored else Plan()
+        self.plan = Plan.model_validate_json(self.stored.get(PLAN_TARGET, b"{}"))
         self._ledger_head = self.plan.ledger_head
+
+    def verify(self) -> None:
+        """Raises `RefusedError` unless the stored state is what the online key last signed."""
+        self.repository.verify_plan()
         if self._model_plans() != self.plan.models:
             raise RefusedError("the stored rollouts differ from the signed plan: restore a backup")
 
@@ -89,9 +93,13 @@ def changing(store: Store, keyring: Keyring, now: datetime) -> Iterator[Publicat
     """The first change makes the keys and the repository."""
     with store.write(lock="releases") as connection:
         publication = Publication(connection, keyring, now)
-        if not publication.stored:
+        if publication.stored:
+            publication.verify()
+        else:
             publication.repository.create()
         yield publication
         for name, content in publication.sign().items():
             upsert = store.insert(tables.release_files).values(name=name, content=content)
-            connection.execute(upsert.on_conflict_do_update(["name"], set_={"content": content}))
+            connection.execute(
+                upsert.on_conflict_do_update(index_elements=["name"], set_={"content": content})
+            )

@@ -79,7 +79,9 @@ class Registry:
 
     def file(self, name: str) -> bytes | None:
         with self.store.read() as connection:
-            return connection.scalar(select(release_files.c.content).filter_by(name=name))
+            query = select(release_files.c.content).filter_by(name=name)
+            content: bytes | None = connection.scalar(query)
+        return content
 
     def root_bytes(self) -> bytes:
         """What a station pins when it enrols."""
@@ -126,7 +128,9 @@ class Registry:
         }
         states |= dict.fromkeys(published.repository.recalled, "recalled")
         for track in published.tracks.values():
-            states |= {track.stable: "stable", track.trial and track.trial.candidate: "rolling out"}
+            states[track.stable] = "stable"
+            if track.trial:
+                states[track.trial.candidate] = "rolling out"
         with self.store.read() as connection:
             rows = connection.execute(select(model_versions).order_by("name", "number")).mappings()
             return {
@@ -221,6 +225,7 @@ class Registry:
         with self.store.write(lock="releases") as connection:
             published = Publication(connection, self._keyring, self.clock())
             rows = connection.execute(select(ledger).order_by("sequence")).all()
+        published.verify()
         keys = published.repository.online_keys()
         return verify(map(Sealed._make, rows), keys, published.plan.ledger_head)
 
@@ -236,8 +241,10 @@ class Registry:
     def rotate(self, role: KeyRole, actor: str, root_passphrase: str, passphrase: str) -> None:
         """`passphrase` is the new key's or, since the online key has none, the approval key's."""
         with self.changing() as change:
+            retired = self._keyring.path(role, change.repository.keyid(role))
             change.repository.rotate(role, root_passphrase, passphrase)
             change.record(actor, f"rotate {role} key", key=change.repository.keyid(role))
+        retired.unlink(missing_ok=True)
 
     def expiry_warning(self) -> str | None:
         """Expired approvals block every update, rollbacks included, so warn months ahead."""

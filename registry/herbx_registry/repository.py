@@ -85,13 +85,12 @@ class Repository:
         )
         return {k: root.keys[k] for root in roots for k in root.roles["timestamp"].keyids}
 
-    def signed_plan(self) -> Plan:
-        """Raises `RefusedError` unless the online key signed it."""
-        role = self._verified("plan", Targets, self.root.keys[self.keyid("online")])
+    def verify_plan(self) -> None:
+        """Against the key's own file, since the stored root could have been changed too."""
+        role = self._verified("plan", Targets, self.signer("online").public_key)
         content = self.files[PLAN_TARGET]
         if role.targets[PLAN_TARGET] != TargetFile.from_data(PLAN_TARGET, content):
             raise RefusedError("the stored plan is not the one that was signed: restore a backup")
-        return Plan.model_validate_json(content)
 
     @contextmanager
     def approving(self, passphrase: str) -> Iterator[Targets]:

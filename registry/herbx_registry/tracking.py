@@ -8,6 +8,7 @@ import logging
 import os
 import re
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,7 +24,6 @@ import mlflow.onnx
 import onnx
 from mlflow import MlflowClient, MlflowException
 from mlflow.entities import Metric, Param
-from mlflow.utils.time import get_current_time_millis
 
 from herbx_protocol.errors import UnavailableError
 from herbx_protocol.manifest import Manifest
@@ -38,7 +38,7 @@ def mlflow_name(name: str) -> str:
 
 
 class Tracker:
-    def __init__(self, client: MlflowClient, artifacts: Path | None) -> None:
+    def __init__(self, client: MlflowClient, artifacts: str | None) -> None:
         self._client, self._artifacts = client, artifacts
 
     def log_version(
@@ -59,7 +59,7 @@ class Tracker:
             "herbx.synthetic": str(manifest.synthetic).lower(),
         }
         run = client.create_run(self._experiment(name), tags=tags).info
-        at_ms = get_current_time_millis()
+        at_ms = time.time_ns() // 10**6
         client.log_batch(
             run.run_id,
             [Metric(_key(key), value, at_ms, 0) for key, value in metrics.items()],
@@ -104,7 +104,7 @@ class Tracker:
         if (found := self._client.get_experiment_by_name(name)) is not None:
             return str(found.experiment_id)
         with _unless_it_exists():
-            self._client.create_experiment(name, self._artifacts and self._artifacts.as_uri())
+            self._client.create_experiment(name, self._artifacts)
         return self._experiment(name)
 
 
@@ -117,7 +117,8 @@ def open_tracker(folder: Path, uri: str | None) -> Iterator[Tracker]:
         where = uri or local_uri(folder)
         try:
             yield Tracker(
-                MlflowClient(where, where), None if uri else folder.resolve() / "artifacts"
+                MlflowClient(where, where),
+                None if uri else (folder.resolve() / "artifacts").as_uri(),
             )
         except MlflowException as error:
             raise UnavailableError(f"MLflow failed: {' '.join(str(error).split())}") from error

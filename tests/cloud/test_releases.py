@@ -16,7 +16,8 @@ from herbx_store.schema.base import now
 from herbx_store.schema.devices import restores
 from herbx_store.schema.records import lots, trays
 from tests.support.bundles import colour_bundle, tray
-from tests.support.releases import PASSPHRASE, Fleet, add_version, approved, eventually
+from tests.support.releases import PASSPHRASE, Fleet, add_version, approved
+from tests.support.services import wait_for
 
 V1, V2, V3 = (colour_bundle(seed=seed) for seed in (1, 2, 3))
 WAVES = [Wave(sites=("Busan",)), Wave(share=1)]
@@ -44,11 +45,11 @@ def judge_lots(station, frame_rgb, count=3):
         return len(station.models.status().comparisons[0].lots)
 
     for sha256 in station.models.wanted():
-        eventually(lambda sha256=sha256: station.models.by_hash(sha256))
+        wait_for(lambda sha256=sha256: station.models.by_hash(sha256))
     before = compared()
     for _ in range(count):
         station.inspect(frame_rgb, uuid.uuid4().hex)
-    eventually(lambda: compared() == before + count)
+    wait_for(lambda: compared() == before + count)
     station.report()
 
 
@@ -162,7 +163,14 @@ def test_restore_publishes_nothing_until_recalls_are_back_and_then_updates_flow(
 def test_recall_lists_the_lots_that_the_version_judged(fleet):
     first, second = approved(fleet.registry, V1), approved(fleet.registry, V2)
     shared = {"site": "Busan", "model_name": "red", "received_at": now()}
-    lot = shared | {"revision": 1, "device_id": "d", "claim": "red", "record": {}}
+    lot = shared | {
+        "revision": 1,
+        "device_id": "d",
+        "claim": "red",
+        "supplier": "",
+        "outcome": "pass",
+        "record": {},
+    }
     with fleet.cloud.store.write() as connection:
         for name, version in {"closed": first, "judged again": second, "other": second}.items():
             row = lot | {"id": name, "reference": name, "model_sha256": version.sha256}

@@ -14,7 +14,8 @@ import httpx2
 from herbx_edge.models import Models
 from herbx_edge.updater import Updater
 from tests.support.bundles import colour_bundle, tray
-from tests.support.releases import Fleet, eventually
+from tests.support.releases import Fleet
+from tests.support.services import wait_for
 
 
 def test_killed_at_every_step_of_an_update_it_comes_back_with_the_old_model_or_the_new(tmp_path):
@@ -42,7 +43,7 @@ def test_killed_at_every_step_of_an_update_it_comes_back_with_the_old_model_or_t
     assert set(came_back_with) == {2, 3}
 
 
-def update_and_die(url, folder, at_step):
+def update_and_die(http, folder, at_step):
     """A step is any call that changes or flushes the disk."""
     steps = itertools.count()
 
@@ -58,23 +59,23 @@ def update_and_die(url, folder, at_step):
     models = Models(folder, threads=1)
     oldest = min(models.slots.read().approved.values(), key=lambda ref: ref.version)
     identity = SimpleNamespace(
-        http=httpx2.Client(base_url=url, trust_env=False, verify=False),
+        http=http,
         tuf_root=(folder.parent / "root.json").read_bytes(),
         device_id="station",
     )
     sys.addaudithook(audit)
     os.fsync = lambda descriptor: step()
     Updater(identity, models).check()
-    eventually(lambda: not models.slots.path(oldest.sha256).exists())
+    wait_for(lambda: not models.slots.path(oldest.sha256).exists())
     assert models.serving()["red"].ref.version == 3
 
 
 if __name__ == "__main__":
-    source = Path(sys.argv[2])
+    http, source = httpx2.Client(base_url=sys.argv[1], trust_env=False), Path(sys.argv[2])
     for at_step in itertools.count():
         copy = shutil.copytree(source, source.with_name(f"killed-{at_step:03}"), symlinks=True)
         if (child := os.fork()) == 0:
-            update_and_die(sys.argv[1], copy, at_step)
+            update_and_die(http, copy, at_step)
             os._exit(0)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         if status != -signal.SIGKILL:

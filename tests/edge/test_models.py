@@ -14,7 +14,8 @@ from herbx_protocol.plan import ModelPlan, Plan, Trial
 from herbx_vision.backends.onnx_runtime import OnnxRuntime
 from herbx_vision.model import Model
 from tests.support.bundles import colour_bundle, tray
-from tests.support.releases import eventually, install
+from tests.support.releases import install
+from tests.support.services import wait_for
 
 OLD, NEW = colour_bundle(seed=1), colour_bundle(seed=2)
 TRAY, TRAY_ID = tray(3, 1), "0" * 32
@@ -48,13 +49,13 @@ def inspect(models):
 
 def spoil_outputs(monkeypatch):
     """As FP16 can, on photos but not on the self-test's two inputs."""
-    run = OnnxRuntime.run
+    run = OnnxRuntime._run_batch
 
     def spoilt(self, inputs):
         outputs = run(self, inputs)
         return outputs._replace(logits=outputs.logits * np.nan) if len(inputs) > 2 else outputs
 
-    monkeypatch.setattr(OnnxRuntime, "run", spoilt)
+    monkeypatch.setattr(OnnxRuntime, "_run_batch", spoilt)
 
 
 def test_new_station_serves_nothing(boot):
@@ -81,7 +82,7 @@ def test_non_finite_outputs_are_referred_and_bring_back_the_last_good_model(
     models = boot(on_change=changed.set)
     spoil_outputs(monkeypatch)
     assert {each.verdict for each in inspect(models).predictions} == {"refer"}
-    eventually(lambda: version(models) == 1)
+    wait_for(lambda: version(models) == 1)
     assert changed.wait(60)
     assert "non-finite" in models.status().failures[0].cause
     assert models.by_hash(NEW.sha256) is None
@@ -126,10 +127,10 @@ def test_model_that_was_set_aside_is_tried_again_later(boot, both, monkeypatch):
     with monkeypatch.context() as patch:
         spoil_outputs(patch)
         inspect(models)
-    eventually(lambda: version(models) == 1)
+    wait_for(lambda: version(models) == 1)
     monkeypatch.setattr(models_module, "RETRY_S", 0)
     models.wake()
-    eventually(lambda: version(models) == 2 and not models.status().failures)
+    wait_for(lambda: version(models) == 2 and not models.status().failures)
 
 
 def test_old_model_serves_while_the_new_one_builds_even_after_a_restart(
@@ -146,13 +147,13 @@ def test_old_model_serves_while_the_new_one_builds_even_after_a_restart(
     models = boot()
     assert (version(models), len(inspect(models).predictions)) == (1, 4)
     built.set()
-    eventually(lambda: version(models) == 2)
+    wait_for(lambda: version(models) == 2)
 
 
 def test_version_that_was_rolled_back_is_no_fallback(boot, both):
     models = boot()
     models.follow(Plan(models=(ModelPlan(name="red", stable=OLD.sha256),)), "station")
-    eventually(lambda: not models.slots.path(NEW.sha256).exists())
+    wait_for(lambda: not models.slots.path(NEW.sha256).exists())
     assert version(models) == 1
 
 
@@ -178,7 +179,7 @@ def test_shadow_neither_changes_nor_waits_for_a_verdict_and_reports_disagreement
         assert verdicts == ["authentic"] * 3 + ["counterfeit"]
     assert models.status().comparisons[0].lots == ()
     go_on.set()
-    eventually(lambda: sum(lot.trays for lot in models.status().comparisons[0].lots) == 2)
+    wait_for(lambda: sum(lot.trays for lot in models.status().comparisons[0].lots) == 2)
     models.close()
     [report] = boot().status().comparisons
     assert (report.role, report.lots[0].specimens, report.lots[0].reversed) == ("shadow", 8, 8)

@@ -27,7 +27,8 @@ from herbx_protocol.plan import (
 )
 from herbx_vision.backends import tensorrt
 from tests.support.bundles import colour_bundle, tray
-from tests.support.releases import PASSPHRASE, Fleet, add_version, approved, eventually
+from tests.support.releases import PASSPHRASE, Fleet, add_version, approved
+from tests.support.services import wait_for
 
 V1, V2, V3 = (colour_bundle(seed=seed) for seed in (1, 2, 3))
 V2_URL = TARGETS_ROUTE + bundle_target(V2.sha256)
@@ -106,10 +107,10 @@ def test_inspections_sent_throughout_switches_all_succeed(fleet, station):
     thread.start()
     try:
         for number, bundle in enumerate((V2, V3), 2):
-            eventually(lambda number=number: (number - 1, 4) in served)
+            wait_for(lambda number=number: (number - 1, 4) in served)
             fleet.release(bundle)
             station.update_to(number)
-        eventually(lambda: (3, 4) in served)
+        wait_for(lambda: (3, 4) in served)
         assert thread.is_alive()
     finally:
         done.set()
@@ -125,11 +126,11 @@ def test_station_updates_when_told_and_when_its_timer_comes_round(fleet, station
     )
     fleet.requests.clear()
     updater.start()
-    eventually(lambda: any(each.url.path.endswith(PLAN_TARGET) for each in fleet.requests))
+    wait_for(lambda: any(each.url.path.endswith(PLAN_TARGET) for each in fleet.requests))
     fleet.release(V2)
     if told:
         updater.poke()
-    eventually(lambda: station.version() == 2)
+    wait_for(lambda: station.version() == 2)
     updater.stop()
 
 
@@ -230,7 +231,7 @@ def test_endless_download_is_refused(fleet, station, url):
 def test_approved_bundle_that_cannot_be_used_is_set_aside(fleet, station, members, cause):
     fleet.release(repacked(V2, members))
     station.updater.check()
-    [failure] = eventually(lambda: station.models.status().failures)
+    [failure] = wait_for(lambda: station.models.status().failures)
     assert cause in failure.cause
     assert not list(fleet.home.rglob("escaped"))
     assert_still_serving_v1(station)
@@ -271,11 +272,12 @@ def test_wrong_clock_neither_strands_a_station_nor_admits_expired_metadata(
 
 def test_station_follows_rotated_keys_and_refuses_the_old_ones(fleet, station):
     stolen = fleet.registry.published().repository
+    stolen.publish(plan_for(V1))
     for role in ("online", "approval", "root"):
         fleet.registry.rotate(role, "operator", PASSPHRASE, PASSPHRASE)
     fleet.release(V2)
     station.update_to(2)
-    stolen.publish(plan_for(V1))
+    assert len(list(fleet.cloud.folder.glob("keys/release/*"))) == 3
     serve(fleet, stolen.files)
     with pytest.raises(RefusedError, match="signed by 0/1 keys"):
         station.updater.check()
@@ -294,7 +296,7 @@ def test_recall_overrides_pin_fallback_and_open_lot_at_once(fleet, station):
     assert station.version() != 1
     assert station.models.by_hash(V1.sha256) is None
     station.update_to(2)
-    eventually(lambda: not station.models.slots.path(V1.sha256).exists())
+    wait_for(lambda: not station.models.slots.path(V1.sha256).exists())
 
     fleet.registry.recall([V2.sha256], "operator", "the same", PASSPHRASE)
     station.updater.check()
@@ -312,7 +314,7 @@ def test_open_lot_keeps_its_model_through_two_updates_and_a_restart(fleet, stati
     assert station.models.by_hash(V1.sha256).ref.version == 1
     station.open_lots.clear()
     station.models.wake()
-    eventually(lambda: not station.models.slots.path(V1.sha256).exists())
+    wait_for(lambda: not station.models.slots.path(V1.sha256).exists())
     assert station.models.slots.path(V2.sha256).exists()
 
 

@@ -54,7 +54,9 @@ def test_too_little_test_data_blocks(candidate):
     assert blocking(candidate) == ["test data"]
 
 
-def test_audit_flag_blocks():
+def test_audit_blocks_on_a_flag_or_on_more_flips_than_the_serving_version():
+    flipping, steady = (figures(audit={"flipped_blur": share}) for share in (0.04, 0))
+    assert blocking(flipping, steady) == ["flips under shifts"]
     assert blocking(figures(audit_flags=("it relies on size",))) == ["audit"]
 
 

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import numpy as np
 import pytest
-from sqlalchemy import delete, update
+from sqlalchemy import delete, make_url, update
 
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.plan import bundle_target
@@ -16,6 +16,7 @@ from herbx_store.schema.releases import ledger, release_files
 from herbx_store.store import Store
 from tests.support.bundles import colour_bundle
 from tests.support.releases import PASSPHRASE, add_version, approved
+from tests.support.services import new_database
 
 V1, V2 = colour_bundle(seed=1), colour_bundle(seed=2)
 
@@ -63,7 +64,7 @@ def test_mlflow_records_a_version_and_only_mirrors_its_approval(registry, tmp_pa
 def test_failed_gate_blocks_approval_unless_overridden_with_a_reason(registry):
     version, gates = add_version(registry, V1), [Gate(name="referred", candidate="", fault="40%")]
     for no_reason in ("", " "):
-        with pytest.raises(RefusedError, match="blocked.*referred: 40%"):
+        with pytest.raises(RefusedError, match=r"blocked.*referred: 40%"):
             registry.approve(version, gates, "Operator", PASSPHRASE, no_reason)
     assert registry.version("red").state == "registered"
     registry.approve(version, gates, "Operator", PASSPHRASE, "a pilot")
@@ -153,15 +154,31 @@ def test_ledger_shows_tampering(registry, statement, sign):
         registry.ledger()
 
 
-def test_ledger_stays_whole_across_concurrent_writers_and_a_new_online_key(registry, tmp_path):
+def test_ledger_rewritten_whole_under_other_keys_is_refused(registry, tmp_path):
+    other = Registry(Store.in_folder(tmp_path / "other"), tmp_path / "other")
+    for name, content in other.published().stored.items():
+        edit(registry, update(release_files).filter_by(name=name).values(content=content))
+    with pytest.raises(RefusedError, match="online key"):
+        registry.ledger()
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+def test_ledger_stays_whole_across_concurrent_writers_and_a_new_online_key(tmp_path, database):
+    store = Store.in_folder(tmp_path)
+    if database == "postgresql":
+        store = Store(make_url(new_database()), store.objects)
+
     def write(number):
-        with Registry(registry.store, tmp_path).changing() as change:
+        with Registry(store, tmp_path).changing() as change:
             change.record("operator", "pause", str(number))
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(write, range(8)))
+    registry = Registry(store, tmp_path)
     registry.rotate("online", "operator", PASSPHRASE, PASSPHRASE)
-    assert [each.sequence for each in registry.ledger()] == list(range(1, 10))
+    assert approved(registry, V1).state == "approved"
+    assert [each.sequence for each in registry.ledger()] == list(range(1, 11))
+    store.close()
 
 
 def test_approvals_warn_before_they_expire_until_renewed(registry):

@@ -2,7 +2,6 @@
 
 import socket
 import threading
-import time
 import uuid
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -22,18 +21,11 @@ from herbx_protocol.status import DeviceStatus
 from herbx_protocol.trays import ModelRef
 from herbx_registry.health import Limits
 from herbx_store.schema.base import now
-from herbx_store.schema.devices import devices
 from herbx_store.schema.releases import model_versions
+from tests.support.cloud import admit
+from tests.support.services import wait_for
 
 PASSPHRASE = "correct horse"
-
-
-def eventually(condition, timeout_s=60):
-    deadline = time.monotonic() + timeout_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
-    return result
 
 
 def install(folder, bundle, version=1):
@@ -121,13 +113,8 @@ class Fleet(ExitStack):
 
 class Station:
     def __init__(self, fleet, site):
-        self.id, self._store = uuid.uuid4().hex, fleet.cloud.store
+        self.id, self._store = admit(fleet.cloud.store, site), fleet.cloud.store
         self.folder, self.open_lots = fleet.home / self.id, set()
-        row = devices.insert().values(
-            id=self.id, site=site, key_sha256="", enrolled_at=now(), key_set_at=now()
-        )
-        with self._store.write() as connection:
-            connection.execute(row)
         root = fleet.registry.root_bytes()
         self.identity = SimpleNamespace(http=fleet.http, tuf_root=root, device_id=self.id)
         self.start()
@@ -151,7 +138,7 @@ class Station:
 
     def update_to(self, number):
         self.updater.check()
-        eventually(lambda: self.version() == number)
+        wait_for(lambda: self.version() == number)
 
     def inspect(self, frame_rgb, lot=None):
         installed = self.models.serving()["red"]

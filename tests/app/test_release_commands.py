@@ -1,0 +1,115 @@
+import json
+
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+from herbx.cli import app
+from herbx_cloud.pool.importing import import_folder
+from herbx_protocol.errors import RefusedError
+from herbx_registry.registry import Registry
+from tests.support.agents import agent_process, versions
+from tests.support.bundles import colour_bundle, tray
+from tests.support.cloud import admit, enrol, new_cloud, serving
+from tests.support.pools import put_photo
+from tests.support.releases import PASSPHRASE, add_version, approved
+from tests.support.services import wait_for
+
+
+def herbx(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout) if "--json" in arguments else result.stdout
+
+
+@pytest.fixture
+def cloud(herbx_home, monkeypatch):
+    monkeypatch.setenv("HERBX_APPROVAL_PASSPHRASE", PASSPHRASE)
+    monkeypatch.setenv("HERBX_ACTOR", "[bold]operator")
+    monkeypatch.setenv("COLUMNS", "200")
+    monkeypatch.setattr(Registry, "mirror", lambda self, name: None)
+    return new_cloud(herbx_home, **{"gates.min_specimens": 5})
+
+
+def test_gates_run_both_versions_on_the_pools_test_specimens(cloud, tmp_path):
+    for options in ({"seed": 1}, {"swapped": True}):
+        add_version(cloud.registry, colour_bundle(**options))
+    with pytest.raises(RefusedError, match="no test specimens"):
+        herbx("model", "approve", "red", 1)
+
+    for lot in range(4):
+        for label, frame in {"red": tray(9, 0, lot), "green": tray(0, 9, 10 + lot)}.items():
+            put_photo(tmp_path / label / f"{label}{lot}" / "tray.jpg", Image.fromarray(frame))
+    import_folder(cloud.store, tmp_path, "red", synthetic=True)
+    assert "Approved red v1 (synthetic)" in herbx("model", "approve", "red", "v1")
+    herbx("rollout", "start", "red", 1)
+
+    compared = herbx("model", "compare", "red", 2, "--json")
+    gates = {gate["name"]: gate for gate in compared["gates"]}
+    missed = gates["missed counterfeits"]
+    assert (missed["candidate"], missed["serving"]) == ("100.0%", "0.0%")
+    assert "calibration" in gates["audit"]["fault"]
+    assert set(compared["candidate_figures"]["by_size"]) == {"small", "medium", "large"}
+    assert len(compared["differing"]) >= 18
+    with pytest.raises(RefusedError, match="blocked"):
+        herbx("model", "approve", "red", 2)
+    with pytest.raises(RefusedError, match="not approved"):
+        herbx("rollout", "start", "red", 2, "--all")
+    herbx("model", "approve", "red", 2, "--override", "a drill")
+    assert [each["state"] for each in herbx("model", "list", "--json")] == ["stable", "approved"]
+    assert "red v2 (synthetic)" in herbx("model", "list", "red")
+    assert "[bold]operator  approve despite gates" in herbx("model", "ledger")
+
+
+def test_operator_steers_a_rollout(cloud, tmp_path):
+    busan, _ = admit(cloud.store, "부산"), admit(cloud.store, "Incheon")
+    first, _ = (approved(cloud.registry, colour_bundle(seed=seed)) for seed in (1, 2))
+
+    def planned(*arguments):
+        [progress] = herbx("rollout", *arguments, "--json")
+        by_site = {each["site"]: each["planned"] for each in progress["stations"]}
+        return by_site["부산"], by_site["Incheon"]
+
+    with pytest.raises(RefusedError, match="no stable version"):
+        planned("start", "red", 1, "--wave", "10%")
+    assert planned("start", "red", 1) == (1, 1)
+    for typo in ("Seoul", "10", "0%", "150%"):
+        with pytest.raises(RefusedError, match="neither a share"):
+            planned("start", "red", 2, "--wave", typo)
+    assert planned("start", "red", 2, "--shadow", " incheon", "--wave", "부산") == (1, 1)
+    assert planned("advance", "red") == (2, 1)
+    assert "wave 2 of shadow on Incheon → 부산 → 100%: paused" in herbx("rollout", "pause", "red")
+    assert "needs 10 trays in 3 lots" in herbx("rollout", "resume", "red")
+    assert planned("rollback", "red") == (1, 1)
+    assert planned("pin", "red", 1, busan) == (1, 1)
+    assert planned("start", "red", 2, "--all") == (1, 2)
+    assert planned("unpin", "red", busan) == (2, 2)
+    assert herbx("model", "recall", "red", 2, "--reason", "a drill", "--json")["stable"] == 1
+    assert planned("status") == (1, 1)
+
+    assert first.sha256 in herbx("model", "show", "red", 1, "--out", tmp_path / "red.herbx")
+    assert (tmp_path / "red.herbx").read_bytes() == colour_bundle(seed=1).content
+    engine = tmp_path / f"{first.sha256}.aarch64-orin-tensorrt10.3.0-fp16.engine"
+    engine.write_bytes(b"engine")
+    assert "aarch64-orin-tensorrt10.3.0-fp16 will" in herbx("model", "attach", engine)
+
+
+def test_running_agent_follows_a_rollout_a_new_key_and_a_recall(cloud, herbx_home, monkeypatch):
+    for seed in (1, 2):
+        approved(cloud.registry, colour_bundle(seed=seed))
+
+    def reported():
+        return [each["serving"] for each in herbx("rollout", "status", "--json")[0]["stations"]]
+
+    with serving(cloud):
+        enrol(cloud, herbx_home / "agent" / "identity")
+        with agent_process(herbx_home) as (_, client):
+            herbx("rollout", "start", "red", 1, "--all")
+            wait_for(lambda: versions(client) == [1])
+            monkeypatch.setenv("HERBX_ROOT_PASSPHRASE", PASSPHRASE)
+            herbx("model", "rotate-key", "online")
+            herbx("model", "renew")
+            herbx("rollout", "start", "red", 2, "--all")
+            wait_for(lambda: versions(client) == [2] and reported() == [2])
+            herbx("model", "recall", "red", 2, "--reason", "a drill")
+            wait_for(lambda: versions(client) == [1] and reported() == [1])
