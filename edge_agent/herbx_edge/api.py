@@ -12,6 +12,7 @@ from fastapi import Path as PathPart
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic import BeforeValidator
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -54,6 +55,8 @@ async def _answer_error(_: Request, error: Exception) -> JSONResponse:
     cause, status = str(error), 422
     if isinstance(error, RequestValidationError):
         cause = describe(error.errors())
+        if isinstance(error.body, bytes):
+            cause = "send the body with the header Content-Type: application/json"
     elif isinstance(error, HTTPException):
         cause, status = error.detail, error.status_code
     elif isinstance(error, UnknownLotError):
@@ -86,6 +89,8 @@ async def _photo(request: Request, camera: bool = False) -> AsyncIterator[bytes 
 
 TheAgent = Annotated[Agent, Depends(_agent)]
 Photo = Annotated[bytes | None, Depends(_photo)]
+# A plus sign typed in a URL arrives as a space.
+ViewName = Annotated[View, BeforeValidator(lambda name: name.replace(" ", "+"))]
 Number = Annotated[int, PathPart(ge=1)]
 
 
@@ -127,7 +132,7 @@ def inspect_tray(agent: TheAgent, photo: Photo, claim: str | None = None) -> Tra
 
 @router.get("/trays/{tray_id}/seeds/{seed}")
 def explain_seed(
-    agent: TheAgent, tray_id: str, seed: Number, view: View = "grad-cam++"
+    agent: TheAgent, tray_id: str, seed: Number, view: ViewName = "grad-cam++"
 ) -> Response:
     """A picture of a seed on one of the latest trays."""
     return _png(agent.station.explain_recent(tray_id, seed, view))
@@ -159,7 +164,7 @@ def add_tray(
 
 @router.get("/lots/{lot_id}/seeds/{tray}/{seed}")
 def explain_lot_seed(
-    agent: TheAgent, lot_id: str, tray: Number, seed: Number, view: View = "grad-cam++"
+    agent: TheAgent, lot_id: str, tray: Number, seed: Number, view: ViewName = "grad-cam++"
 ) -> Response:
     return _png(agent.station.explain_in_lot(lot_id, SeedRef(tray=tray, seed=seed), view))
 

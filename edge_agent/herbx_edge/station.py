@@ -8,6 +8,7 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -76,6 +77,7 @@ class Station:
         )
         self._recent: deque[_Recent] = deque(maxlen=RECENT_TRAYS)
         self._lock = threading.Lock()
+        self._encoder = ThreadPoolExecutor(1, "frame-encoder")
 
     @property
     def latency_ms(self) -> float | None:
@@ -99,6 +101,7 @@ class Station:
         tray_id = tray_id or uuid.uuid4().hex
         with self._judging():
             installed = self._model_of(self.lot(lot_id)) if lot_id else self.model_for(claim)
+            encoding = self._encoder.submit(self._for_upload, frame)  # Beside the model's work.
             inspection = self.models.inspect(installed, frame.rgb, tray_id, lot_id)
             record = TrayRecord(
                 id=tray_id,
@@ -115,9 +118,7 @@ class Station:
                 specimens=inspection.predictions,
             )
             crops = [encode_cutout(cutout) for cutout in inspection.cutouts]
-            crops_only = self.outbox.settings.crops_only
-            upload = None if crops_only else frame_for_upload(frame.rgb, frame.content)
-            lot = None
+            upload, lot = encoding.result(), None
             if lot_id:
                 lot = self.lots.add_tray(record, inspection, frame.rgb, crops, upload)
             else:
@@ -185,6 +186,11 @@ class Station:
                 cutout = decode_cutout(crops[seed - 1])
                 return self._explain(view, cutout, heatmaps[seed - 1], record.model.sha256)
         raise RefusedError(f"the last {RECENT_TRAYS} trays hold no seed {seed} of tray {tray_id!r}")
+
+    def _for_upload(self, frame: Frame) -> bytes | None:
+        if self.outbox.settings.crops_only:
+            return None
+        return frame_for_upload(frame.rgb, frame.content)
 
     def _explain(self, view: View, cutout: Cutout, heatmap: Floats, sha256: str) -> Pixels:
         installed = self.models.by_hash(sha256)

@@ -134,7 +134,7 @@ def test_a_lot_goes_from_first_tray_to_report_across_a_restart(start):
 
 def test_every_view_of_a_recent_seed_is_a_different_picture(api):
     seeds = f"/trays/{ok(api.post('/trays', content=TRAY))['tray']['id']}/seeds"
-    pictures = [api.get(f"{seeds}/7", params={"view": view}).content for view in VIEWS]
+    pictures = [api.get(f"{seeds}/7?view={view}").content for view in VIEWS]
     assert len({decode_photo(picture, "view").tobytes() for picture in pictures}) == len(VIEWS)
     assert "no seed 8" in cause(api.get(f"{seeds}/8"))
 
@@ -148,6 +148,7 @@ def test_bad_requests_are_told_why_and_store_nothing(api):
     assert "dark" in cause(api.post("/trays", content=jpeg(tray(5, 2) // 20)))
     assert "'ginseng'" in cause(api.post("/trays?claim=ginseng", content=TRAY))
     assert "limit" in cause(api.post("/lots", json=LOT | {"limit": 2}))
+    assert "application/json" in cause(api.post("/lots", data=LOT))
     assert "no lot" in cause(api.post("/lots/nothing/trays", content=TRAY), 404)
     assert "limit of 1 MB" in cause(api.post("/lots", content=bytes(1_000_001)), 413)
     assert "128 MB" in cause(api.post("/trays", headers={"content-length": "128000001"}), 413)

@@ -1,8 +1,7 @@
 """`herbx agent`: enrol, run and look after a station."""
 
-from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -15,12 +14,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Enrol, run and look after this station.", no_args_is_help=True)
 
-
-class Step(str, Enum):
-    EMPTY = "empty"
-    CARD = "card"
-    DISC = "disc"
-    FORGET = "forget"
+Step = Literal["empty", "card", "disc", "forget"]
 
 
 @app.command()
@@ -109,12 +103,12 @@ def calibrate(
     from herbx_edge.client import AgentClient
 
     client, summary = AgentClient(home()), None
-    if step is Step.FORGET:
+    if step == "forget":
         client.request("DELETE", "/calibration")
     else:
         summary = client.request(
             "POST",
-            f"/calibration/{step.value}",
+            f"/calibration/{step}",
             params={"camera": photo is None, "mm": mm, "auto_exposure": auto_exposure},
             content=photo.read_bytes() if photo else None,
         ).json()
