@@ -39,20 +39,20 @@ class Bus:
         self._client = client
 
     @contextmanager
-    def batch(self, wait_s: float) -> Iterator[list[MQTTMessage]]:
-        """Whatever is waiting. The broker holds back more until these are acknowledged."""
+    def batch(self, wait_s: float) -> Iterator[list[tuple[str, bytes]]]:
+        """The waiting topics and contents. The broker holds back more until these are done."""
         messages = []
         with suppress(Empty):
             messages.append(self._inbox.get(timeout=wait_s))
             while len(messages) < BATCH_MESSAGES:
                 messages.append(self._inbox.get_nowait())
         try:
-            yield messages
+            yield [(message.topic, bytes(message.payload)) for message in messages]
         finally:  # Even after a failure: it is the station that tries again, not the broker.
             for message in messages:
                 self._client.ack(message.mid, message.qos)
 
-    def publish(self, topic: str, content: str, *, retain: bool = False) -> None:
+    def publish(self, topic: str, content: str | bytes, *, retain: bool = False) -> None:
         self._client.publish(topic, content, retain=retain)
 
     def close(self) -> None:

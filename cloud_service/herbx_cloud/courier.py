@@ -9,7 +9,8 @@ from herbx_cloud.identity import admitted_logins
 from herbx_cloud.ingest import Delivery, ingest
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.parcels import MAX_PARCEL_BYTES, PARCEL_SUFFIX, RECEIPTS_SUFFIX, seal, unseal
-from herbx_protocol.receipts import Receipt
+from herbx_protocol.receipts import Announcement, Receipt, Receipts
+from herbx_store.restores import gaps
 from herbx_vision.durable import write_durably
 
 
@@ -24,13 +25,16 @@ def import_parcel(cloud: Cloud, path: Path) -> list[Receipt]:
     if path.stat().st_size > MAX_PARCEL_BYTES:
         raise RefusedError(f"it is larger than a parcel can be, {MAX_PARCEL_BYTES:,} bytes")
     login, contents = unseal(path.read_bytes(), cloud.authority.password)
-    device, answers = device_of(login), []
+    device = device_of(login)
+    answers: list[Receipts] = []
     for first in range(0, len(contents), BATCH_MESSAGES):
         if login not in admitted_logins(cloud.store, login):
             raise RefusedError(f"device {device} is revoked, unknown, or has a newer key")
         batch = [Delivery(device, each) for each in contents[first : first + BATCH_MESSAGES]]
         answers += ingest(cloud.store, batch).values()
-    sealed = [answer.model_dump_json().encode() for answer in answers]
+    with cloud.store.read() as connection:  # A station with no link hears of restores this way.
+        announcement = Announcement(gaps=gaps(connection))
+    sealed = [message.model_dump_json().encode() for message in (announcement, *answers)]
     write_durably(
         path.with_suffix(RECEIPTS_SUFFIX), seal(login, cloud.authority.password(login), sealed)
     )

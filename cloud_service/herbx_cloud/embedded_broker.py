@@ -87,15 +87,15 @@ class EmbeddedBroker:
         await asyncio.gather(*others, return_exceptions=True)
 
 
-class _Broker(Broker):
+class _Broker(Broker):  # type: ignore[misc]
     @staticmethod
     def _create_ssl_context(listener: ListenerConfig) -> ssl.SSLContext:
-        context = Broker._create_ssl_context(listener)
+        context: ssl.SSLContext = Broker._create_ssl_context(listener)
         context.verify_mode = ssl.CERT_REQUIRED
         return context
 
 
-class _Door(BaseAuthPlugin):
+class _Door(BaseAuthPlugin):  # type: ignore[misc]
     @dataclass
     class Config:
         broker: Any
@@ -105,7 +105,7 @@ class _Door(BaseAuthPlugin):
         return broker.admits(session)
 
 
-class _Topics(BaseTopicPlugin):
+class _Topics(BaseTopicPlugin):  # type: ignore[misc]
     Config = _Door.Config
 
     async def topic_filtering(

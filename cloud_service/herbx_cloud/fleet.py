@@ -1,20 +1,18 @@
 """The fleet as the cloud knows it: what each station last said, and what has been stored."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 
 from pydantic import BaseModel, ValidationError
 from sqlalchemy import ScalarSelect, Table, func, select, update
 
-from herbx_protocol.packets import MAX_PACKET_BYTES
+from herbx_protocol.packets import size_refusal
 from herbx_protocol.status import HEARTBEAT_S, DeviceStatus
 from herbx_store.schema import records
 from herbx_store.schema.base import now
 from herbx_store.schema.devices import devices
 from herbx_store.store import Store
-
-log = logging.getLogger(__name__)
+from herbx_vision.settings_file import describe
 
 _SILENT_AFTER = timedelta(seconds=3 * HEARTBEAT_S)
 
@@ -51,13 +49,19 @@ def record_statuses(store: Store, latest: Mapping[str, bytes]) -> None:
         for device, content in sorted(latest.items()):
             change = update(devices).filter_by(id=device, revoked_at=None)
             change = change.values(connected=bool(content), seen_at=now())
-            if 0 < len(content) <= MAX_PACKET_BYTES:
-                try:
-                    status = DeviceStatus.model_validate_json(content)
-                    change = change.values(status=status.model_dump(mode="json"))
-                except ValidationError as error:
-                    log.warning("device %s sent a malformed status: %r", device, error.errors()[0])
+            if content:
+                change = change.values(status=_read_status(content).model_dump(mode="json"))
             connection.execute(change)
+
+
+def _read_status(content: bytes) -> DeviceStatus:
+    """One that cannot be read replaces the last too, which would otherwise pass for current."""
+    if (cause := size_refusal(content)) is None:
+        try:
+            return DeviceStatus.model_validate_json(content)
+        except ValidationError as error:
+            cause = describe(error.errors()[:1])[:200]
+    return DeviceStatus(agent_version="unknown", warnings=(f"its status is unreadable: {cause}",))
 
 
 def list_set_aside(store: Store, limit: int = 100) -> list[dict[str, object]]:
@@ -77,7 +81,7 @@ def list_trays(store: Store) -> Iterator[dict[str, object]]:
 
     needed = select(func.max(parts.c.part_count)).where(parts.c.tray_id == trays.c.id)
     query = select(
-        trays.c["id", "device_id", "site", "sequence", "lot_id", "model_sha256"],
+        *trays.c["id", "device_id", "site", "sequence", "lot_id", "model_sha256"],
         count(records.specimens).label("specimens"),
         count(records.crops).label("crops"),
         (count(parts) == func.coalesce(needed.scalar_subquery(), -1)).label("frame"),

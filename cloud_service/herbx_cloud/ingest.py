@@ -205,7 +205,7 @@ def _add_image_rows(rows: _Rows, store: Store, packets: Sequence[Packet]) -> Non
             rows[table].append({**shared, "position": position, **next(places)._asdict()})
 
 
-def _insert(store: Store, connection: Connection, rows: Mapping[Table, Sequence[Any]]) -> None:
+def _insert(store: Store, connection: Connection, rows: Mapping[Any, Sequence[Any]]) -> None:
     lot = store.insert(records.lots)
     revised = {c.name: c for c in lot.excluded if c.name not in ("id", "received_at")}
     newer = lot.excluded.revision >= records.lots.c.revision

@@ -3,14 +3,11 @@
 A revocation list would leave open connections alone. Dropping an access entry does not.
 """
 
-import ctypes
 import logging
-import os
+import resource
 import shutil
 import signal
 import socket
-import subprocess
-import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -18,6 +15,7 @@ from pathlib import Path
 
 from herbx_cloud.authority import SERVICE_LOGIN, device_of
 from herbx_cloud.bus import BATCH_MESSAGES
+from herbx_cloud.children import start_child
 from herbx_cloud.cloud import Cloud
 from herbx_cloud.identity import admitted_logins
 from herbx_protocol import topics
@@ -26,10 +24,10 @@ from herbx_vision.durable import write_durably
 
 log = logging.getLogger(__name__)
 
-_PR_SET_PDEATHSIG = 1
 _CONFIG = """\
 # Written by herbx from cloud.toml at every start. Edits are lost.
-user {user}
+# Stay the user who started it, who can read the keys. This makes nobody root.
+user root
 acl_file {folder}/acl
 allow_anonymous false
 log_dest stderr
@@ -58,8 +56,7 @@ use_username_as_clientid {one_each}
 def write_config(cloud: Cloud) -> Path:
     folder, settings = cloud.folder / "mosquitto", cloud.settings
     folder.mkdir(exist_ok=True)
-    user = "root" if os.geteuid() == 0 else "nobody"  # Only root would be made to switch.
-    text = _CONFIG.format(user=user, folder=folder, in_flight=2 * BATCH_MESSAGES)
+    text = _CONFIG.format(folder=folder, in_flight=2 * BATCH_MESSAGES)
     # Our own processes share one certificate, so on their listener it cannot be the client id.
     services_address = "127.0.0.1" if settings.broker.service_host == "127.0.0.1" else None
     for port, address, one_each in (
@@ -89,6 +86,9 @@ class Mosquitto:
         program = shutil.which("mosquitto") or shutil.which("/usr/sbin/mosquitto")
         if program is None:
             raise RefusedError("mosquitto is not installed: install it, or use the embedded broker")
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 < soft < hard:  # Each station takes a descriptor, and the usual limit is 1,024.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
         self._cloud = cloud
         self._config = write_config(cloud)
         self._command = [program, "-c", str(self._config)]
@@ -114,12 +114,7 @@ class Mosquitto:
     def _start(self) -> None:
         self._write_access(self._logins)
         # An orphaned broker would hold the port, and go on admitting revoked stations.
-        prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *_: None
-        self._process = subprocess.Popen(
-            self._command,
-            start_new_session=True,
-            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL)),
-        )
+        self._process = start_child(self._command)
         broker = self._cloud.settings.broker
         while self._process.poll() is None:
             with suppress(OSError):
@@ -134,4 +129,5 @@ def _handshake(cloud: Cloud) -> None:
     broker = cloud.settings.broker
     with socket.create_connection((broker.service_host, broker.service_port), 5) as plain:
         context = cloud.authority.client_context()
-        context.wrap_socket(plain, server_hostname=broker.service_host).close()
+        with context.wrap_socket(plain, server_hostname=broker.service_host) as secured:
+            secured.unwrap()  # Or Mosquitto logs an error.

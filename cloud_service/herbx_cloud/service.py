@@ -4,7 +4,7 @@ import logging
 import socket
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing
 
 from herbx_cloud.bus import Bus
@@ -65,7 +65,16 @@ class Service:
 
     def is_alive(self) -> bool:
         """False if a step has hung, which a restart may cure. An outage elsewhere it would not."""
-        return all(time.monotonic() - at < _STUCK_AFTER_S for at in self._stepped_at.values())
+        return all(time.monotonic() - at < _STUCK_AFTER_S for at in [*self._stepped_at.values()])
+
+    def retrain_with(self, train_command: Sequence[str]) -> None:
+        """Start retraining by itself, if this process is the api and the settings ask for it."""
+        after_labels = self._cloud.settings.retrain_after_labels
+        if after_labels is not None and "api" in self._roles:
+            from herbx_cloud.retraining import Retraining
+
+            retraining = Retraining(self._cloud, after_labels, train_command)
+            self._repeat("retraining", self._stack.enter_context(closing(retraining)).step, 120)
 
     def _start_broker(self) -> None:
         if self._cloud.settings.broker.kind == "embedded":
@@ -85,7 +94,7 @@ class Service:
         def step() -> None:
             with bus.batch(0.2) as messages:
                 if messages:
-                    deliveries = [Delivery(topics.device_of(m.topic), m.payload) for m in messages]
+                    deliveries = [Delivery(topics.device_of(at), sent) for at, sent in messages]
                     for device, receipts in ingest(self._cloud.store, deliveries).items():
                         content = receipts.model_dump_json(exclude_none=True)
                         bus.publish(topics.receipts(device), content)
@@ -103,7 +112,7 @@ class Service:
         def hear() -> None:
             with bus.batch(0.2) as messages:
                 if messages:
-                    record_statuses(store, {topics.device_of(m.topic): m.payload for m in messages})
+                    record_statuses(store, {topics.device_of(at): sent for at, sent in messages})
 
         def announce() -> None:
             nonlocal announced_in
@@ -167,7 +176,7 @@ class Service:
                         log.error("%s: %s", name, error, exc_info=not isinstance(error, HerbxError))
                     self._faults[name] = str(error)
                 self._stepped_at[name] = time.monotonic()
-                stopping.wait(1 if name in self._faults else pause_s)
+                stopping.wait(max(pause_s, 1) if name in self._faults else pause_s)
 
         self._stepped_at[name] = time.monotonic()
         thread = threading.Thread(target=run, name=name, daemon=True)

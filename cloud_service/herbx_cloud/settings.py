@@ -42,6 +42,7 @@ class CloudSettings(Settings):
     s3_endpoint: str | None = None
     mlflow_uri: str | None = None
     certificate_days: float = Field(default=30, gt=0, le=3650)
+    retrain_after_labels: int | None = Field(default=None, ge=1)
     gates: GateSettings = GateSettings()
 
     @field_validator("listen")

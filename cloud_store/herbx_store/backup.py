@@ -51,7 +51,7 @@ def _copy_rows(source: Store, target: Connection) -> None:
         for table in tables:
             rows = snapshot.execute(select(table).execution_options(yield_per=2000)).mappings()
             for batch in rows.partitions():
-                target.execute(insert(table), batch)
+                target.execute(insert(table), [dict(row) for row in batch])
             counter = table.autoincrement_column
             if counter is not None and target.dialect.name == "postgresql":
                 sequence = func.pg_get_serial_sequence(table.name, counter.name)

@@ -48,7 +48,7 @@ def read_place(objects: Objects, place: Place) -> bytes:
 
 def read_crop(store: Store, tray_id: str, position: int) -> bytes:
     """Raises `MissingObjectError` while the crop has not arrived."""
-    query = select(crops.c[Place._fields]).filter_by(tray_id=tray_id, position=position)
+    query = select(*crops.c[Place._fields]).filter_by(tray_id=tray_id, position=position)
     with store.read() as connection:
         row = connection.execute(query).first()
     if row is None:
@@ -70,7 +70,7 @@ def read_frame(store: Store, tray_id: str) -> bytes:
 
 def damaged_packs(store: Store) -> dict[str, str]:
     """Read every pack that a row refers to. Returns what is wrong, by object key."""
-    places = union_all(*(select(table.c[Place._fields]) for table in (crops, frame_parts)))
+    places = union_all(*(select(*table.c[Place._fields]) for table in (crops, frame_parts)))
     faults = {}
     with store.read() as connection:
         rows = connection.execution_options(yield_per=5000).execute(places.order_by("pack"))

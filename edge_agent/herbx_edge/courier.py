@@ -9,7 +9,7 @@ from herbx_edge.identity import Identity
 from herbx_edge.outbox import Outbox
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.parcels import MAX_PARCEL_BYTES, PARCEL_SUFFIX, RECEIPTS_SUFFIX, seal, unseal
-from herbx_protocol.receipts import Receipts
+from herbx_protocol.receipts import Announcement, Receipts
 from herbx_vision.durable import write_durably
 
 
@@ -30,7 +30,9 @@ def exchange(identity: Identity, outbox: Outbox, stick: Path) -> Exchange:
     taken, written, problems = 0, 0, []
     for path in sorted(folder.glob(f"[!.]*{RECEIPTS_SUFFIX}")):
         try:
-            for answer in unseal(path.read_bytes(), lambda _: password)[1]:
+            _, (announcement, *answers) = unseal(path.read_bytes(), lambda _: password)
+            outbox.reopen(Announcement.model_validate_json(announcement).gaps)
+            for answer in answers:
                 taken += len(outbox.settle(Receipts.model_validate_json(answer)))
         except RefusedError as error:
             problems.append(f"{path}: {error}")

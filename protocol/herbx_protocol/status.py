@@ -1,20 +1,23 @@
 """What a station says of itself. Its last will is an empty message on the same topic."""
 
-from pydantic import NonNegativeInt
+from typing import Annotated
+
+from pydantic import Field
 
 from herbx_protocol.base import Message
 from herbx_protocol.plan import ReleaseStatus
 
 HEARTBEAT_S = 60
+_Count = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Backlog(Message):
     """What the cloud has not yet receipted."""
 
-    records: NonNegativeInt = 0
+    records: _Count = 0
     """Trays and lots of which any part is unsent."""
-    size_bytes: NonNegativeInt = 0
-    set_aside: NonNegativeInt = 0
+    size_bytes: _Count = 0
+    set_aside: _Count = 0
     """Packets that were refused. They are kept, and counted in neither figure above."""
 
 
@@ -23,7 +26,7 @@ class DeviceStatus(Message):
     releases: ReleaseStatus = ReleaseStatus()
     backlog: Backlog = Backlog()
     """The uplink fills this in."""
-    disk_free_bytes: NonNegativeInt | None = None
+    disk_free_bytes: _Count | None = None
     latency_ms: float | None = None
     """Of the latest tray."""
     warnings: tuple[str, ...] = ()

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import uuid
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -12,6 +13,8 @@ from herbx_edge.identity import Identity
 from herbx_edge.outbox import Outbox
 from herbx_edge.uplink import Uplink
 from herbx_protocol.status import DeviceStatus
+from herbx_store.schema.base import now
+from herbx_store.schema.devices import devices
 from tests.support.needs import program
 from tests.support.services import free_ports, wait_for
 
@@ -46,6 +49,14 @@ def token(cloud, site="Incheon", valid_for=timedelta(hours=1)):
 
 def enrol(cloud, folder, site="Incheon"):
     return Identity.enrol(token(cloud, site), folder)
+
+
+def admit(store, site="Incheon"):
+    """The id of a new device that has no key, for calling `ingest` without a broker."""
+    device = {"id": uuid.uuid4().hex, "site": site, "key_sha256": ""}
+    with store.write() as connection:
+        connection.execute(devices.insert().values(**device, enrolled_at=now(), key_set_at=now()))
+    return device["id"]
 
 
 class Sender:

@@ -4,6 +4,7 @@ import random
 from datetime import datetime, timezone
 
 from herbx_protocol.lots import Decision, LotRecord, Tally
+from herbx_protocol.packets import crop_packets, frame_packets, tray_packets
 from herbx_protocol.trays import ModelRef, TrayRecord
 from herbx_protocol.verdicts import ErrorCounts, Prediction, VerdictCounts
 
@@ -38,3 +39,8 @@ def lot(revision=0, **changes):
     fields |= {"sacks": 3, "sacks_to_sample": 3, "inspector": "inspector", "limit": 0.02}
     fields |= {"opened_at": AT, "model": MODEL, "bundle_rates": rates}
     return LotRecord(revision=revision, decision=decision, unaided=decision, **fields | changes)
+
+
+def packets_of(record, crops, frame):
+    parts = frame_packets(record.id, frame) if frame else []
+    return [*tray_packets(record), *crop_packets(record.id, crops), *parts]

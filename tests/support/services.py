@@ -1,5 +1,6 @@
 """Real servers on loopback, each a context manager that skips the test when it is not installed."""
 
+import atexit
 import os
 import pwd
 import shutil
@@ -10,6 +11,7 @@ import tempfile
 import time
 import uuid
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
 from tests.support.needs import program
@@ -20,6 +22,25 @@ S3_KEYS = {
     "AWS_DEFAULT_REGION": "us-east-1",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+
+
+def new_database():
+    """The URL of an empty database, on a PostgreSQL server that the whole test run shares."""
+    return _shared(postgres)()
+
+
+def new_bucket(monkeypatch):
+    """Cloud settings for an empty place on an S3 server that the whole test run shares."""
+    for name, value in S3_KEYS.items():
+        monkeypatch.setenv(name, value)
+    return {"objects": f"s3://herbx/{uuid.uuid4().hex}", "s3_endpoint": _shared(s3)}
+
+
+@cache
+def _shared(server):
+    stack = ExitStack()
+    atexit.register(stack.close)
+    return stack.enter_context(server())
 
 
 def free_ports(count):
@@ -67,7 +88,7 @@ def postgres():
     [port] = free_ports(1)
     url = f"postgresql://herbx@127.0.0.1:{port}"
 
-    def new_database():
+    def create_database():
         name = f"db_{uuid.uuid4().hex}"
         with psycopg.connect(f"{url}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
@@ -78,8 +99,8 @@ def postgres():
         subprocess.run([*create, "--locale=C"], check=True, **options)
         serve = [server, "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", ""]
         with running(serve, signal.SIGQUIT, **options):
-            wait_for(new_database, ignoring=psycopg.OperationalError)
-            yield new_database
+            wait_for(create_database, ignoring=psycopg.OperationalError)
+            yield create_database
     finally:
         shutil.rmtree(folder)
 

@@ -1,6 +1,7 @@
 """`herbx cloud`: run, inspect, back up and restore the cloud."""
 
 import json
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -66,6 +67,7 @@ def up(
         signal.signal(number, lambda *_: stopping.set())
     cloud, roles, ready = open_cloud(), role or list(ROLES), False
     with Service(cloud, roles) as service:
+        service.retrain_with([sys.executable, "-m", "herbx", "train"])
         while not stopping.wait(1 if ready else 0.05):
             if not ready and service.is_connected():
                 ready = True
@@ -187,10 +189,13 @@ def resume(
     """Put revocations and recalls back in force after a restore, then lift the hold."""
     from herbx.releasing import actor, passphrase
     from herbx_cloud.backup import resume
+    from herbx_cloud.releases import forgotten_recalls
 
     cloud = open_cloud()
     if not cloud.registry.held():
         raise RefusedError("the cloud is not on hold")
+    for sha256 in sorted(forgotten_recalls(cloud)):
+        stdout.print(f"Stations report that {sha256} was recalled; resuming recalls it again.")
     if not confirm:
         raise RefusedError(
             "name each device revoked and each bundle recalled since the backup, with --revoke"

@@ -90,6 +90,8 @@ def _row(device: "Device") -> tuple[object, ...]:
         f"{' (synthetic)' if each.model.synthetic else ''} on {each.backend}"
         for each in status.releases.serving
     )
-    refused = status.backlog.set_aside and f"{status.backlog.set_aside} packets set aside"
-    notes = [note for note in (*status.warnings, status.releases.update_error, refused) if note]
-    return device.id[:8], device.site, state, serving, status.backlog.records, "\n".join(notes)
+    refused = f"{count} packets set aside" if (count := status.backlog.set_aside) else None
+    notes = "\n".join(filter(None, (*status.warnings, status.releases.update_error, refused)))
+    # A station's words must not be able to drive the operator's terminal.
+    notes = "".join(c if c.isprintable() or c == "\n" else "\ufffd" for c in notes)
+    return device.id[:8], device.site, state, serving, status.backlog.records, notes

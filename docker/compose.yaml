@@ -1,0 +1,77 @@
+# A fleet's cloud on one host. Set PUBLIC_NAME, and POSTGRES_PASSWORD to letters and digits, as
+# from `openssl rand -hex 24`. See docs/deployment.md.
+name: herbx
+
+x-image: &image
+  image: herbx-cloud
+  build: { context: .., dockerfile: docker/Dockerfile, target: cloud }
+  restart: unless-stopped
+
+x-cloud: &cloud
+  <<: *image
+  depends_on:
+    postgres: { condition: service_healthy }
+  volumes: [home:/var/lib/herbx, backups:/var/backups/herbx]
+  environment:
+    HERBX_CLOUD_LISTEN: 0.0.0.0
+    HERBX_CLOUD_PUBLIC_NAME: ${PUBLIC_NAME:?give the name that stations dial}
+    HERBX_CLOUD_BROKER__KIND: mosquitto
+    HERBX_CLOUD_BROKER__SERVICE_HOST: broker
+    HERBX_CLOUD_DATABASE: postgresql://herbx:${POSTGRES_PASSWORD:?choose a password}@postgres/herbx
+    HERBX_CLOUD_MLFLOW_URI: http://mlflow:5000
+    # Passed on if set. Otherwise images are files on the home volume.
+    HERBX_CLOUD_OBJECTS:
+    HERBX_CLOUD_S3_ENDPOINT:
+    AWS_ACCESS_KEY_ID:
+    AWS_SECRET_ACCESS_KEY:
+    AWS_DEFAULT_REGION:
+
+services:
+  broker:
+    <<: *cloud
+    command: [herbx, cloud, up, --role, broker]
+    ports: ["8883:8883"]
+
+  api:
+    <<: *cloud
+    command: [herbx, cloud, up, --role, api]
+    ports: ["8443:8443"]
+
+  ingest:
+    <<: *cloud
+    command: [herbx, cloud, up, --role, ingest]
+    deploy: { replicas: 2 }
+
+  # MLflow has no login, so only this host may reach it.
+  mlflow:
+    <<: *image
+    command:
+      - mlflow
+      - server
+      - --host=0.0.0.0
+      - --allowed-hosts=mlflow:5000,localhost:5000,127.0.0.1:5000
+      - --backend-store-uri=sqlite:////var/lib/mlflow/mlflow.db
+      - --artifacts-destination=/var/lib/mlflow/artifacts
+      - --workers=1
+    environment:
+      MLFLOW_DISABLE_TELEMETRY: "true"
+      MLFLOW_MODEL_CATALOG_URI: ""
+    ports: ["127.0.0.1:5000:5000"]
+    volumes: [mlflow:/var/lib/mlflow]
+
+  postgres:
+    image: postgres:15
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: herbx
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?choose a password}
+    healthcheck:
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=herbx]
+      interval: 5s
+    volumes: [postgres:/var/lib/postgresql/data]
+
+volumes:
+  backups:
+  home:
+  mlflow:
+  postgres:

@@ -1,0 +1,138 @@
+import pytest
+from sqlalchemy import select
+
+from herbx_cloud import backup, identity
+from herbx_cloud.cloud import Cloud
+from herbx_cloud.courier import find_parcels, import_parcel
+from herbx_cloud.fleet import list_devices, stored_counts
+from herbx_cloud.ingest import Delivery, ingest
+from herbx_edge.courier import exchange
+from herbx_edge.identity import Identity
+from herbx_protocol.errors import RefusedError, UnavailableError
+from herbx_store.backup import all_tables
+from herbx_store.packs import damaged_packs, read_frame
+from tests.support.cloud import Sender, admit, configure, enrol, new_cloud, serving, token
+from tests.support.records import lot, packets_of, tray
+from tests.support.services import new_bucket, new_database, wait_for
+
+TIMESTAMP = "/releases/metadata/timestamp.json"
+
+
+def send(sender, seed):
+    with sender:
+        sender.outbox.put_tray(*tray(seed))
+        sender.drain()
+
+
+def rows(cloud):
+    with cloud.store.read() as connection:
+        tables = [table for table in all_tables() if table.name != "restores"]
+        return {t.name: sorted(map(repr, connection.execute(select(t)))) for t in tables}
+
+
+def test_a_restore_loses_nothing_that_stations_hold_and_waits_for_revocations(tmp_path):
+    def station(name):
+        return Sender(enrol(cloud, tmp_path / name), tmp_path / name)
+
+    with serving(cloud := new_cloud(tmp_path / "lost")):
+        old, stolen, unused = station("old"), station("stolen"), token(cloud)
+        send(old, 1)
+        backup.back_up(cloud, tmp_path / "backups")
+        identity.ask_for_new_key(cloud.store, old.identity.device_id)
+        send(old, 2)
+        new, new_and_stolen = station("new"), station("new and stolen")
+        send(new, 3)
+        revoked = [each.identity.device_id for each in (stolen, new_and_stolen)]
+        signed_before = old.identity.http.get(TIMESTAMP).json()["signed"]["version"]
+
+    backup.restore(tmp_path / "backups", tmp_path / "restored")
+    with serving(cloud := Cloud.open(tmp_path / "restored")):
+        assert stored_counts(cloud.store)["trays"] == 1
+        assert stolen.identity.http.get(TIMESTAMP).status_code == 503
+        with pytest.raises(UnavailableError):
+            new_and_stolen.identity.renew()
+        with pytest.raises(UnavailableError, match="on hold"):
+            ingest(cloud.store, [Delivery(revoked[0], packets_of(*tray(4))[0])])
+
+        backup.resume(cloud, revoked, [], "operator", "a long passphrase")
+        with old, new:
+            wait_for(lambda: stored_counts(cloud.store)["frames"] == 3)
+            old.drain()
+            new.drain()
+        assert list(stored_counts(cloud.store).values()) == [0, 3, 9, 9, 3, 0]
+        assert old.identity.http.get(TIMESTAMP).json()["signed"]["version"] > signed_before
+        for each in (stolen, new_and_stolen):
+            with pytest.raises(RefusedError, match="revoked"):
+                each.identity.renew()
+        with pytest.raises(RefusedError, match="not known"):
+            Identity.enrol(unused, tmp_path / "late")
+        assert [device.site for device in list_devices(cloud.store)] == ["Incheon"] * 2
+
+
+def test_a_backup_moves_a_cloud_to_postgresql_and_s3_and_back(tmp_path, monkeypatch):
+    first, sent = new_cloud(tmp_path / "first"), tray()
+    device = admit(first.store)
+    ingest(first.store, [Delivery(device, content) for content in packets_of(*sent)])
+    first.registry.renew("operator", "a long passphrase")
+    backup.back_up(first, tmp_path / "backups")
+    configure(tmp_path / "second", database=new_database(), **new_bucket(monkeypatch))
+    backup.restore(tmp_path / "backups", tmp_path / "second")
+    second = Cloud.open(tmp_path / "second")
+    assert rows(second) == rows(first)
+    assert read_frame(second.store, sent[0].id) == sent[2]
+    backup.resume(second, [], [], "operator", "a long passphrase")
+
+    dated = backup.back_up(second, tmp_path / "more")
+    with pytest.raises(RefusedError, match="which a restore would lose"):
+        backup.restore(dated, tmp_path / "third")
+    configure(tmp_path / "third")
+    backup.restore(dated, tmp_path / "third")
+    third = Cloud.open(tmp_path / "third")
+    assert rows(third) == rows(second)
+    assert damaged_packs(third.store) == {}
+    assert len(third.registry.ledger()) > len(first.registry.ledger())
+
+
+def test_an_outbox_travels_by_stick_and_only_true_receipts_count(tmp_path):
+    with serving(cloud := new_cloud(tmp_path)):
+        sender = Sender(enrol(cloud, tmp_path / "station"), tmp_path / "station")
+    (stick := tmp_path / "stick").mkdir()
+    sender.outbox.put_lot(lot())
+    sender.outbox.put_tray(*tray())
+    assert exchange(sender.identity, sender.outbox, stick) == (0, 5, [])
+    [parcel] = find_parcels(stick)
+    with pytest.raises(RefusedError, match="another station or fleet"):
+        import_parcel(new_cloud(tmp_path / "stranger"), parcel)
+
+    import_parcel(cloud, parcel)
+    receipts = parcel.with_suffix(".receipts")
+    receipts.write_bytes(receipts.read_bytes().replace(b'"at":"2', b'"at":"3'))
+    taken, written, [problem] = exchange(sender.identity, sender.outbox, stick)
+    assert (taken, written, "damaged" in problem) == (0, 5, True)
+
+    import_parcel(cloud, parcel)
+    assert list(stored_counts(cloud.store).values()) == [1, 1, 3, 3, 1, 0]
+    identity.revoke(cloud.store, sender.identity.device_id, "")
+    with pytest.raises(RefusedError, match="revoked"):
+        import_parcel(cloud, parcel)
+    assert exchange(sender.identity, sender.outbox, stick) == (5, 0, [])
+    assert sender.outbox.backlog().records == 0
+
+
+def test_a_station_with_no_link_hears_of_a_restore_by_stick(tmp_path):
+    def trip(cloud, seed):
+        sender.outbox.put_tray(*tray(seed))
+        exchange(sender.identity, sender.outbox, tmp_path)
+        import_parcel(cloud, *find_parcels(tmp_path))
+
+    with serving(cloud := new_cloud(tmp_path / "lost")):
+        sender = Sender(enrol(cloud, tmp_path / "station"), tmp_path / "station")
+    backup.back_up(cloud, tmp_path / "backups")
+    trip(cloud, 1)
+    backup.restore(tmp_path / "backups", tmp_path / "restored")
+    backup.resume(
+        cloud := Cloud.open(tmp_path / "restored"), [], [], "operator", "a long passphrase"
+    )
+    trip(cloud, 2)
+    trip(cloud, 3)
+    assert stored_counts(cloud.store)["frames"] == 3

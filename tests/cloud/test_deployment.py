@@ -1,0 +1,87 @@
+"""The commands and settings in docker/ and infra/, as processes on loopback."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import yaml
+from typer.testing import CliRunner
+
+from herbx.cli import app
+from herbx_cloud.cloud import Cloud
+from herbx_cloud.fleet import record_statuses
+from herbx_cloud.metrics import exposition
+from herbx_cloud.mosquitto import access_list
+from herbx_edge.identity import Identity
+from herbx_protocol.status import DeviceStatus
+from tests.support.cloud import Sender, admit, new_cloud
+from tests.support.needs import program
+from tests.support.records import tray
+from tests.support.services import free_ports, new_database, running
+
+ROOT = Path(__file__).parents[2]
+
+
+def herbx(*words):
+    return CliRunner().invoke(app, words, catch_exceptions=False).stdout
+
+
+def test_the_compose_files_services_take_a_tray(tmp_path, monkeypatch):
+    program("mosquitto")
+    services = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"]
+    here = dict.fromkeys(["LISTEN", "PUBLIC_NAME", "BROKER__SERVICE_HOST"], "127.0.0.1")
+    here |= zip(["PORT", "BROKER__PORT", "BROKER__SERVICE_PORT"], free_ports(3), strict=True)
+    here |= {"DATABASE": new_database(), "MLFLOW_URI": ""}
+    for name, value in services["api"]["environment"].items():
+        monkeypatch.setenv(name, value or "")
+    for name, value in here.items():
+        monkeypatch.setenv(f"HERBX_CLOUD_{name}", str(value))
+    with ExitStack() as stack:
+        commands = [services[name]["command"] for name in ("broker", "api", "ingest")]
+        options = {"stdout": subprocess.PIPE, "env": os.environ}
+        started = [running([sys.executable, "-m", *command], **options) for command in commands]
+        processes = list(map(stack.enter_context, started))
+        assert all(b"is up" in process.stdout.readline() for process in processes)
+        token = herbx("device", "token", "Incheon")
+        with Sender(Identity.enrol(token, tmp_path), tmp_path) as sender:
+            sender.outbox.put_tray(*(sent := tray()))
+            sender.drain()
+    assert [process.returncode for process in processes] == [0, 0, 0]
+    status = json.loads(herbx("cloud", "status", "--verify", "--json"))
+    assert (status["trays"], status["frames"], status["damaged_packs"]) == (1, 1, 0)
+    listed = json.loads(herbx("cloud", "trays", "--json"))
+    assert (listed["id"], listed["crops"], listed["frame"]) == (sent[0].id, 3, True)
+
+
+def test_init_writes_the_broker_files_that_infra_shows(herbx_home, monkeypatch):
+    monkeypatch.setenv("HERBX_APPROVAL_PASSPHRASE", "a long passphrase")
+    herbx("cloud", "init", "--public-name", "cloud.example")
+    written = (herbx_home / "cloud/mosquitto/mosquitto.conf").read_text()
+    shown = ROOT / "infra/mosquitto"
+    assert (
+        written.replace(str(herbx_home), "/var/lib/herbx") == (shown / "mosquitto.conf").read_text()
+    )
+    assert access_list(["DEVICE-KEY"]) == (shown / "acl").read_text()
+    assert not Cloud.open(herbx_home).registry.needs_first_passphrase()
+
+
+def test_every_alert_reads_a_figure_that_the_cloud_gives(herbx_home):
+    used = set(re.findall(r"herbx_\w+", (ROOT / "infra/prometheus/alerts.yml").read_text()))
+    given = exposition(new_cloud(herbx_home), {}).decode()
+    assert used
+    assert used <= set(re.findall(r"# TYPE (\w+)", given))
+
+
+def test_the_device_list_shows_what_stations_say_as_text(herbx_home):
+    store = new_cloud(herbx_home).store
+    loud, garbled = admit(store, "[bold]Busan"), admit(store)
+    status = DeviceStatus(agent_version="1", warnings=["\x1b[2Jdisk"]).model_dump_json().encode()
+    record_statuses(store, {loud: status, garbled: b"{}", "stranger": status})
+    table = herbx("device", "list")
+    assert ("[bold]Busan" in table, "unreadable" in table, "\x1b" in table) == (True, True, False)
+    herbx("device", "revoke", loud[:8], "--reason", "stolen")
+    assert [each["id"] for each in json.loads(herbx("device", "list", "--json"))] == [garbled]

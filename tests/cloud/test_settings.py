@@ -1,0 +1,60 @@
+import pytest
+
+from herbx_cloud.settings import CloudSettings, write_fleet_settings
+from herbx_cloud.sites import read_sites
+from herbx_protocol.errors import RefusedError
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('listen = "0.0.0.0"', "embedded broker listens only on loopback"),
+        ('listen = "::"\nbroker.kind = "mosquitto"', "set public_name"),
+        ('public_name = "https://cloud.example"', "public_name"),
+        ('database = "mysql://herbx:hunter2@db/herbx"', "write postgresql://"),
+        ('objects = "gs://bucket"', "s3://BUCKET"),
+        ("[broker]\nprot = 1", "broker.prot: unknown name"),
+    ],
+)
+def test_a_wrong_setting_is_refused_by_name(tmp_path, text, cause):
+    (tmp_path / "cloud.toml").write_text(text)
+    with pytest.raises(RefusedError, match=cause) as raised:
+        CloudSettings.read(tmp_path / "cloud.toml")
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_public_name_cannot_write_other_settings(tmp_path):
+    with pytest.raises(RefusedError, match="not a host's name"):
+        write_fleet_settings(tmp_path / "cloud.toml", 'cloud"\nport = 1 #')
+    write_fleet_settings(tmp_path / "cloud.toml", "2001:db8::1")
+    assert CloudSettings.read(tmp_path / "cloud.toml").url == "https://[2001:db8::1]:8443"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "site\n인천\nBusan, pier 3\n",
+        '\ufeffSite \r\n인천\r\n\r\n"Busan, pier 3"',
+        "Stations for 2027;\n;\nserial;SITE\n1; 인천\n2;Busan,  pier 3\n;\n",
+        'site,serial\r인천,1\rsite,serial\r"Busan, pier 3",2\r',
+    ],
+)
+def test_a_site_list_reads_as_people_save_it(tmp_path, text):
+    (tmp_path / "sites.csv").write_bytes(text.encode())
+    assert read_sites(tmp_path / "sites.csv") == ["인천", "Busan, pier 3"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"Incheon\nBusan\n", "one column titled site"),
+        ("site\n인천\n".encode("cp949"), "not UTF-8"),
+        (b"serial,site\n1,Incheon\n2,\n", "line 3: a site's name"),
+        (b"serial,site\n1,Busan, pier 3\n", "line 2: it has more cells"),
+        (b'site\n"Incheon\nBusan\n', "line 3: unexpected end"),
+    ],
+)
+def test_a_doubtful_site_list_is_refused_with_its_line(tmp_path, content, cause):
+    (tmp_path / "sites.csv").write_bytes(content)
+    with pytest.raises(RefusedError, match=cause):
+        read_sites(tmp_path / "sites.csv")

@@ -1,0 +1,63 @@
+import subprocess
+import sys
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import make_url
+
+from herbx_protocol.errors import RefusedError, UnavailableError
+from herbx_store.backup import all_tables
+from herbx_store.objects import FolderObjects, MissingObjectError, open_objects
+from herbx_store.store import Store
+from tests.support.services import free_ports, new_bucket, new_database
+
+OPEN = """
+import sys, sqlalchemy, alembic.command
+from herbx_store.store import Store
+print(flush=True), input(), Store(sqlalchemy.make_url(sys.argv[1]), None)
+"""
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_processes_that_start_together_migrate_once_to_the_declared_schema(kind, tmp_path):
+    url = new_database() if kind == "postgresql" else f"sqlite:///{tmp_path}/herbx.db"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    processes = [subprocess.Popen([sys.executable, "-c", OPEN, url], **pipes) for _ in range(2)]
+    for process in processes:
+        process.stdout.readline()
+    for process in processes:
+        process.stdin.write(b"\n")
+        process.stdin.flush()
+    assert [process.wait() for process in processes] == [0, 0]
+    with Store(make_url(url), FolderObjects(tmp_path)).read() as connection:
+        context = MigrationContext.configure(connection)
+        assert compare_metadata(context, all_tables()[0].metadata) == []
+
+
+def test_a_newer_schema_is_left_alone(tmp_path):
+    with Store.in_folder(tmp_path).write() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999_future'")
+    with pytest.raises(RefusedError, match="newer Herb-X"):
+        Store.in_folder(tmp_path)
+
+
+def test_a_database_that_is_down_is_named_without_its_password(tmp_path):
+    url = make_url(f"postgresql://herbx:hunter2@127.0.0.1:{free_ports(1)[0]}/herbx")
+    with pytest.raises(UnavailableError, match=r"127\.0\.0\.1") as raised:
+        Store(url, FolderObjects(tmp_path))
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("kind", ["folder", "s3"])
+def test_object_stores_behave_alike(kind, tmp_path, monkeypatch):
+    objects = open_objects(*new_bucket(monkeypatch).values() if kind == "s3" else [str(tmp_path)])
+    objects.put("packs/ab/one", b"0123456789")
+    objects.put("bundles/two", b"two")
+    assert objects.get("packs/ab/one") == b"0123456789"
+    ranges = [objects.get("packs/ab/one", *span) for span in [(0, 2), (3, 4), (8,), (5, 0)]]
+    assert ranges == [b"01", b"3456", b"89", b""]
+    assert sorted(objects.keys()) == ["bundles/two", "packs/ab/one"]
+    assert (list(objects.keys("packs/")), list(objects.keys("none/"))) == (["packs/ab/one"], [])
+    with pytest.raises(MissingObjectError):
+        objects.get("packs/none")
