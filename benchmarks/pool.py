@@ -83,6 +83,7 @@ def fill(store: Store, lot_count: int) -> list[str]:
             origin = {"device_id": "d", "site": f"site {number % 7}", "received_at": now()}
             origin |= {"model_name": "big", "model_sha256": "0" * 64, "record": {}}
             details = {"id": lot, "revision": 0, "reference": f"L{number}", "claim": "a"}
+            details |= {"supplier": "s", "outcome": "pass"}
             connection.execute(records.lots.insert(), origin | details)
             ids = [random.randbytes(16).hex() for _ in range(TRAYS_PER_LOT)]
             rows = [origin | {"id": i, "lot_id": lot, "specimen_count": len(places)} for i in ids]

@@ -8,14 +8,12 @@ import numpy as np
 from PIL import Image
 
 from herbx_cloud.ingest import Delivery, ingest
-from herbx_protocol.lots import Decision, LotRecord, Tally
 from herbx_protocol.packets import crop_packets, lot_packet, tray_packets
-from herbx_protocol.trays import ModelRef, TrayRecord
-from herbx_protocol.verdicts import ErrorCounts, Prediction, VerdictCounts
-from herbx_store.schema.base import now
-from herbx_store.schema.devices import devices
+from herbx_protocol.verdicts import Prediction
 from herbx_vision.cutouts import Cutout, encode_cutout
 from herbx_vision.synthetic.seeds import render_seed_tray
+from tests.support import records
+from tests.support.cloud import admit
 
 
 @cache
@@ -40,54 +38,26 @@ def class_folders(root, photos=5, lots=("",), classes=("real", "fake"), count=1)
     return root
 
 
-def station_lot(store, reference, site="Seoul", trays=1, reasons=(None,) * 4, **options):
-    """Returns the lot's id, its specimens' ids, and the deliveries named in `withhold`."""
-    model = ModelRef(name=options.get("model", "real"), sha256="0" * 64)
-    device, lot_id = uuid.uuid4().hex, uuid.uuid4().hex
-    with store.write() as connection:
-        row = {"id": device, "site": site, "key_sha256": "0" * 64, "enrolled_at": now()}
-        connection.execute(devices.insert().values(key_set_at=now()), row)
-    decision = Decision(outcome="more", tally=Tally(), share=None, low=0, high=1)
-    lot = LotRecord(
-        reference=reference,
-        supplier="s",
-        claim="real",
-        inspector="i",
-        sacks=1,
-        limit=0.02,
-        sacks_to_sample=1,
-        revision=0,
-        id=lot_id,
-        opened_at=now(),
-        model=model,
-        bundle_rates=ErrorCounts(of_authentic=VerdictCounts(), of_counterfeit=VerdictCounts()),
-        decision=decision,
-        unaided=decision,
-    )
+def station_lot(
+    store, reference, site="Seoul", trays=1, reasons=(None,) * 4, model="real", withhold=None
+):
+    """Returns the lot's id, its specimens' ids, and the deliveries that `withhold` names."""
+    model = records.MODEL.model_copy(update={"name": model})
+    lot = records.lot(id=uuid.uuid4().hex, reference=reference, model=model)
     packets, ids = {"lot": [lot_packet(lot)], "trays": [], "crops": []}, []
     said = {"box": (0, 0, 14, 14), "label": "real", "probabilities": {"real": 1, "fake": 0}}
+    verdicts = [
+        Prediction(**said, verdict="refer" if r else "authentic", reason=r) for r in reasons
+    ]
     for _ in range(trays):
-        tray = TrayRecord(
-            sequence=0,
-            backend="cpu",
-            latency_ms=1,
-            width=99,
-            height=99,
-            id=uuid.uuid4().hex,
-            captured_at=now(),
-            lot=lot_id,
-            model=model,
-            specimens=[
-                Prediction(**said, verdict="refer" if reason else "authentic", reason=reason)
-                for reason in reasons
-            ],
-        )
+        tray, _, _ = records.tray(frame_bytes=0, id=uuid.uuid4().hex, lot=lot.id, model=model)
         rng = np.random.default_rng(int(tray.id, 16))
         mask = np.full((16, 16), 255, np.uint8)
         cutouts = [Cutout(rng.integers(0, 256, (16, 16, 3), np.uint8), mask) for _ in reasons]
-        packets["trays"] += tray_packets(tray)
+        packets["trays"] += tray_packets(tray.model_copy(update={"specimens": tuple(verdicts)}))
         packets["crops"] += crop_packets(tray.id, list(map(encode_cutout, cutouts)))
         ids += [f"{tray.id}-{position}" for position in range(len(reasons))]
-    withheld = [Delivery(device, each) for each in packets.pop(options.get("withhold"), [])]
+    device = admit(store, site)
+    withheld = [Delivery(device, each) for each in packets.pop(withhold, [])]
     ingest(store, [Delivery(device, each) for kind in packets.values() for each in kind])
-    return lot_id, ids, withheld
+    return lot.id, ids, withheld

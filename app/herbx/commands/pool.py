@@ -136,10 +136,8 @@ def specimens(
             print_json(_as_json(row))
     else:
         shown = islice(rows, limit or _TABLE_ROWS)
-        cells = (
-            (row.id, row.lot, row.verdict, row.label or row.state, _said(row)) for row in shown
-        )
-        print_table(("specimen", "lot", "verdict", "label", "said by"), cells)
+        cells = ((row.id, row.lot, row.verdict, _label(row)) for row in shown)
+        print_table(("specimen", "lot", "verdict", "label"), cells)
         if sum(1 for _ in (rows if crops else islice(rows, 1))):
             stdout.print("There are more: use --limit, --lot, --csv or --json.")
 
@@ -271,6 +269,10 @@ def _author(by: str | None) -> str:
 
 def _title(pool: "Pool") -> str:
     return f"{pool.name} (synthetic)" if pool.synthetic else pool.name
+
+
+def _label(row: "SpecimenRow") -> str:
+    return f"disputed: {_said(row)}" if row.state == "disputed" else row.label or row.state
 
 
 def _said(row: "LotRow | SpecimenRow") -> str:

@@ -59,7 +59,7 @@ def photo_fingerprints(cutouts: Sequence[Cutout]) -> bytes:
 
 
 def duplicate_pairs(photos: Sequence[bytes], first_new: int) -> Iterator[tuple[int, int]]:
-    """The indices of photos that show the same seeds, where the first is at least `first_new`."""
+    """The indices of photos of the same seeds, the later first and at least `first_new`."""
     counts = [len(photo) // (_RINGS * _ANGLES) for photo in photos]
     owner = np.repeat(np.arange(len(photos)), counts)
     rings = np.frombuffer(b"".join(photos), np.int8).reshape(-1, _RINGS, _ANGLES)
@@ -71,8 +71,8 @@ def duplicate_pairs(photos: Sequence[bytes], first_new: int) -> Iterator[tuple[i
     step = max(1, min(1024, _BLOCK_CELLS // max(1, len(rings))))
     for start in range(sum(counts[:first_new]), len(rings), step):
         seeds = np.arange(start, min(start + step, len(rings)))
-        likeness = spectra[seeds] @ spectra.T
-        likeness[seeds - start, seeds] = -np.inf
+        likeness = spectra[seeds] @ spectra[: seeds[-1] + 1].T
+        likeness[:, start:][seeds >= seeds[:, None]] = -np.inf  # Each seed looks only back.
         found: set[tuple[int, int]] = set()
         for tried in range(1, min(_MAX_CANDIDATES + 1, len(rings))):
             nearest = likeness.argmax(axis=1)
@@ -83,7 +83,7 @@ def duplicate_pairs(photos: Sequence[bytes], first_new: int) -> Iterator[tuple[i
                 break
         matches.update((int(owner[seed]), other) for seed, other in found)
     for (photo, other), seeds_alike in matches.items():
-        if photo != other and 2 * seeds_alike >= min(counts[photo], counts[other]):
+        if photo > other and 2 * seeds_alike >= min(counts[photo], counts[other]):
             yield photo, other
 
 

@@ -39,7 +39,10 @@ from herbx_vision.labelled_folders import (
 Report = Callable[[str, int, int], None]
 
 _PACK_BYTES = 4 * 2**20
-_FACE_SUFFIX = re.compile(r"[-_. ]+(a|b|front|back|(face|side|view)[-_ ]?([ab]|[0-9]+))$")
+_FACE_SUFFIX = re.compile(
+    r"[-_. ]+(a|b|front|back|(face|side)[-_ ]?[ab12])$"
+    r"|(?<=^[0-9a-f]{32})_view[0-9]+$"  # The crops of one photo, in an export.
+)
 
 
 @dataclass

@@ -89,6 +89,7 @@ def record(pool: Pool, new: Sequence[Label], author: str, note: str | None = Non
 
 
 def open_batch(connection: Connection, pool: Pool, author: str, note: str | None = None) -> int:
+    note = note and note.encode(errors="replace").decode()  # It may be a file's name.
     row = {"pool": pool.name, "author": author, "note": note, "created_at": now()}
     return int(
         connection.execute(label_batches.insert().returning(label_batches.c.id), row).scalar_one()

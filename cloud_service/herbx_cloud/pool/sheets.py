@@ -20,7 +20,7 @@ MAX_SHEET_BYTES = 256 * 2**20
 _TITLE_ROWS = 50
 _ROWS_NAMED = 20
 _LAYOUTS = (("specimen", "label"), ("lot", "label", "percent"))
-_PERCENT = re.compile(r"([0-9]{1,3}(?:[.,][0-9]+)?) ?(%?)")
+_PERCENT = re.compile(r"([0-9]{1,3}(?:[.,][0-9]+)?(?:e[-+]?[0-9]+)?) ?(%?)")
 
 
 class SheetError(RefusedError):

@@ -15,33 +15,32 @@ from tests.support.pools import class_folders, station_lot
 
 
 def test_postgres_and_s3_give_the_snapshot_that_a_folder_does(store, tmp_path, monkeypatch):
-    for key, value in services.S3_KEYS.items():
-        monkeypatch.setenv(key, value)
     folder = class_folders(tmp_path / "photos", photos=2, lots="abcd")
     local = freeze(import_folder(store, folder, "real").pool)
-    with services.postgres() as new_database, services.s3() as endpoint:
-        fleet = Store(make_url(new_database()), open_objects("s3://herbx", endpoint))
-        with ThreadPoolExecutor(2) as threads:
-            pools = threads.map(lambda _: import_folder(fleet, folder, "real").pool, range(2))
-            frozen = list(threads.map(freeze, pools))
-        assert {each.sha256 for each in frozen} == {local.sha256}
+    bucket = services.new_bucket(monkeypatch)
+    objects = open_objects(bucket["objects"], bucket["s3_endpoint"])
+    fleet = Store(make_url(services.new_database()), objects)
+    with ThreadPoolExecutor(2) as threads:
+        pools = threads.map(lambda _: import_folder(fleet, folder, "real").pool, range(2))
+        frozen = list(threads.map(freeze, pools))
+    assert {each.sha256 for each in frozen} == {local.sha256}
 
-        pool = import_folder(fleet, folder).pool
-        lot, _, _ = station_lot(fleet, "pure")
-        _, ids, _ = station_lot(fleet, "by hand")
-        record(pool, [lot_label(pool, lot, "fake", 1)], "lab")
-        hold_out(pool, ["pure"])
-        label_specimens(pool, ids, "real", "expert")
-        label_specimens(pool, ids[:1], "fake", "expert")
-        undo(pool, "expert")
-        assert [each.undone_by for each in history(pool, ids[0])] == [None, "expert"]
-        assert status(pool).labelled["fake"] == {"train": 6, "test": 6}
-        assert (len(list_lots(pool)), len(list(list_specimens(pool)))) == (10, 24)
-        assert export_pool(pool, tmp_path / "out") == 24
-        assert import_folder(fleet, tmp_path / "out").known_photos == 24
+    pool = import_folder(fleet, folder).pool
+    lot, _, _ = station_lot(fleet, "pure")
+    _, ids, _ = station_lot(fleet, "by hand")
+    record(pool, [lot_label(pool, lot, "fake", 1)], "lab")
+    hold_out(pool, ["pure"])
+    label_specimens(pool, ids, "real", "expert")
+    label_specimens(pool, ids[:1], "fake", "expert")
+    undo(pool, "expert")
+    assert [each.undone_by for each in history(pool, ids[0])] == [None, "expert"]
+    assert status(pool).labelled["fake"] == {"train": 6, "test": 6}
+    assert (len(list_lots(pool)), len(list(list_specimens(pool)))) == (10, 24)
+    assert export_pool(pool, tmp_path / "out") == 24
+    assert import_folder(fleet, tmp_path / "out").known_photos == 24
 
-        remote = Snapshot.open(fleet.objects, local.sha256)
-        remote.crop(remote.examples[0])
-        fleet.close()
-    # The server is gone, but the first crop brought its whole pack.
+    remote = Snapshot.open(fleet.objects, local.sha256)
+    remote.crop(remote.examples[0])
+    monkeypatch.setattr(fleet.objects, "get", None)  # The first crop brought its whole pack.
     assert list(map(remote.crop, remote.examples)) == list(map(local.crop, local.examples))
+    fleet.close()

@@ -142,6 +142,13 @@ def test_copies_and_faces_join_their_original_in_a_later_import(store, folder, t
     assert len({(each.group, each.split) for each in examples}) == 5
 
 
+def test_numbered_views_are_not_taken_for_faces(store, folder):
+    for number, photo in enumerate(sorted((folder / "real").iterdir()), 3):
+        photo.rename(photo.with_stem(f"top_view_{number}"))
+    snapshot = freeze(import_folder(store, folder, "real").pool)
+    assert len({each.group for each in snapshot.examples}) == 10
+
+
 def test_a_copy_in_a_second_lot_is_left_out(store, tmp_path):
     folder = class_folders(tmp_path / "photos", photos=2, lots="abcd")
     pool = import_folder(store, folder, "real").pool
@@ -203,6 +210,7 @@ def test_an_export_imports_again_whole(store, tmp_path):
     first = freeze(pool)
     assert export_pool(pool, tmp_path / "out") == 24
     copy = freeze(import_folder(store, tmp_path / "out", "real", name="copy").pool)
+    assert len({each.photo_group for each in copy.examples}) == 8
     assert sorted(each[1:4] for each in copy.examples) == sorted(e[1:4] for e in first.examples)
 
     same = import_folder(store, tmp_path / "out", "real")
