@@ -18,7 +18,9 @@ PASSPHRASE = "HERBX_APPROVAL_PASSPHRASE"
 
 
 def version_number(text: str) -> int:
-    return int(text.lower().removeprefix("v"))
+    if not (digits := text.strip().lower().removeprefix("v")).isdecimal():
+        raise RefusedError(f"{text!r} is not a version: give its number, such as 2 or v2")
+    return int(digits)
 
 
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The model.")]

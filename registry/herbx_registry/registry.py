@@ -101,10 +101,11 @@ class Registry:
 
         sha256 = hashlib.sha256(bundle_content).hexdigest()
         with open_tracker(*self._mlflow) as tracker:
-            if sha256 not in self.by_hash():
+            if sha256 not in (known := self.by_hash()):
+                last = max((v.number for v in known.values() if v.name == manifest.name), default=0)
                 self.store.objects.put(bundle_target(sha256), bundle_content)
                 number, run_id = tracker.log_version(
-                    sha256, bundle_content, manifest, graph, params, metrics, plots
+                    last, bundle_content, manifest, graph, params, metrics, plots
                 )
                 row = model_versions.insert().values(
                     sha256=sha256,

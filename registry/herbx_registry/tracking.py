@@ -4,6 +4,7 @@ Importing this takes seconds, so it is imported where it is used.
 """
 
 import fcntl
+import hashlib
 import logging
 import os
 import re
@@ -23,7 +24,7 @@ os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 import mlflow.onnx
 import onnx
 from mlflow import MlflowClient, MlflowException
-from mlflow.entities import Metric, Param
+from mlflow.entities import Metric, Param, RunInfo
 
 from herbx_protocol.errors import UnavailableError
 from herbx_protocol.manifest import Manifest
@@ -43,7 +44,7 @@ class Tracker:
 
     def log_version(
         self,
-        sha256: str,
+        after: int,
         bundle: bytes,
         manifest: Manifest,
         graph: bytes,
@@ -51,20 +52,14 @@ class Tracker:
         metrics: Mapping[str, float],
         plots: Mapping[str, bytes],
     ) -> tuple[int, str]:
-        """Log a run and register its model. Returns the version's number and the run's id."""
+        """Returns the new version's number, which is above `after`, and the run's id."""
         client, name = self._client, mlflow_name(manifest.name)
         tags = {
-            "herbx.bundle_sha256": sha256,
+            "herbx.bundle_sha256": hashlib.sha256(bundle).hexdigest(),
             "herbx.data_sha256": manifest.lineage.snapshot,
             "herbx.synthetic": str(manifest.synthetic).lower(),
         }
-        run = client.create_run(self._experiment(name), tags=tags).info
-        at_ms = time.time_ns() // 10**6
-        client.log_batch(
-            run.run_id,
-            [Metric(_key(key), value, at_ms, 0) for key, value in metrics.items()],
-            [Param(_key(key), str(value)) for key, value in params.items()],
-        )
+        run = self._start_run(name, None, tags, params, metrics)
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
             mlflow.onnx.save_model(
@@ -82,29 +77,70 @@ class Tracker:
                 (folder / "plots" / file_name).write_bytes(content)
             client.log_artifacts(run.run_id, temporary)
         client.set_terminated(run.run_id)
-        with _unless_it_exists():
+        with _unless("RESOURCE_ALREADY_EXISTS"):
             client.create_registered_model(name)
-        version = client.create_model_version(name, f"{run.artifact_uri}/model", run.run_id, tags)
-        return int(version.version), run.run_id
+        while True:
+            made = client.create_model_version(name, f"{run.artifact_uri}/model", run.run_id, tags)
+            if int(made.version) > after:
+                return int(made.version), run.run_id
+            client.delete_model_version(name, made.version)  # A new MLflow counts from 1 again.
+
+    def log_run(
+        self,
+        experiment: str,
+        name: str,
+        tags: Mapping[str, str],
+        params: Mapping[str, object],
+        metrics: Mapping[str, float],
+    ) -> None:
+        """A run that registers no model."""
+        run = self._start_run(mlflow_name(experiment), name, tags, params, metrics)
+        self._client.set_terminated(run.run_id)
 
     def mirror(
         self, name: str, aliases: Mapping[str, int | None], states: Mapping[int, str]
     ) -> None:
         """Make aliases and tags say what the ledger says, undoing any change by hand."""
         client, name = self._client, mlflow_name(name)
-        for alias, number in aliases.items():
-            if number is None:
-                client.delete_registered_model_alias(name, alias)
-            else:
-                client.set_registered_model_alias(name, alias, str(number))
+        known = set()
         for number, state in states.items():
-            client.set_model_version_tag(name, str(number), "herbx.state", state)
+            with _unless("RESOURCE_DOES_NOT_EXIST"):
+                client.set_model_version_tag(name, str(number), "herbx.state", state)
+                known.add(number)
+        for alias, wanted in aliases.items() if known else ():
+            if wanted in known:
+                client.set_registered_model_alias(name, alias, str(wanted))
+            else:
+                client.delete_registered_model_alias(name, alias)
+
+    def _start_run(
+        self,
+        experiment: str,
+        name: str | None,
+        tags: Mapping[str, str],
+        params: Mapping[str, object],
+        metrics: Mapping[str, float],
+    ) -> RunInfo:
+        run = self._client.create_run(self._experiment(experiment), tags=dict(tags), run_name=name)
+        at_ms = time.time_ns() // 10**6
+        self._client.log_batch(
+            run.info.run_id,
+            [Metric(_key(key), value, at_ms, 0) for key, value in metrics.items()],
+            [Param(_key(key), str(value)) for key, value in params.items()],
+        )
+        return run.info
 
     def _experiment(self, name: str) -> str:
-        if (found := self._client.get_experiment_by_name(name)) is not None:
+        client = self._client
+        if (found := client.get_experiment_by_name(name)) is None:
+            with _unless("RESOURCE_ALREADY_EXISTS"):
+                client.create_experiment(name, self._artifacts)
+        elif found.lifecycle_stage == "deleted":
+            client.restore_experiment(found.experiment_id)
+        elif self._artifacts in (None, found.artifact_location):
             return str(found.experiment_id)
-        with _unless_it_exists():
-            self._client.create_experiment(name, self._artifacts)
+        else:  # The cloud has moved, and an experiment's folder cannot be changed.
+            client.rename_experiment(found.experiment_id, f"{name} (moved {found.experiment_id})")
         return self._experiment(name)
 
 
@@ -129,11 +165,11 @@ def local_uri(folder: Path) -> str:
 
 
 @contextmanager
-def _unless_it_exists() -> Iterator[None]:
+def _unless(code: str) -> Iterator[None]:
     try:
         yield
     except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+        if error.error_code != code:
             raise
 
 

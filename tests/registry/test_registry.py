@@ -1,4 +1,5 @@
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -59,6 +60,20 @@ def test_mlflow_records_a_version_and_only_mirrors_its_approval(registry, tmp_pa
     registry.approve(version, [], "operator", PASSPHRASE)
     registry.mirror(version.name)
     assert client.get_registered_model(name).aliases == {"approved": 1}
+
+    client.delete_registered_model(name)
+    client.delete_experiment(run.info.experiment_id)
+    moved = tmp_path / "moved"
+    for folder in ("mlflow", "keys"):
+        shutil.copytree(tmp_path / folder, moved / folder)
+    registry, bundle = Registry(registry.store, moved), colour_bundle(version.name, seed=2)
+    second = registry.register(bundle.content, bundle.manifest, bundle.graph, {}, {}, {})
+    assert second.number == 2
+    assert list(moved.glob(f"mlflow/artifacts/{second.run_id}/*/bundle.herbx"))
+    registry.approve(second, [], "operator", PASSPHRASE)
+    registry.mirror(version.name)
+    client = mlflow.MlflowClient(*[local_uri(moved / "mlflow")] * 2)
+    assert client.get_registered_model(name).aliases == {"approved": 2}
 
 
 def test_failed_gate_blocks_approval_unless_overridden_with_a_reason(registry):

@@ -175,7 +175,8 @@ def attach(engine: Annotated[Path, typer.Argument(metavar="ENGINE_FILE")]) -> No
 @app.command()
 def ledger(as_json: JsonFlag = False) -> None:
     """Who did what and why. It fails if the record has been tampered with."""
-    entries = open_cloud().registry.ledger()
+    registry = open_cloud().registry
+    entries, versions = registry.ledger(), registry.by_hash()
     if as_json:
         print_json([each.model_dump(mode="json") for each in entries])
         return
@@ -185,7 +186,7 @@ def ledger(as_json: JsonFlag = False) -> None:
             f"{each.at:%Y-%m-%d %H:%M}",
             each.actor,
             f"{each.action} {each.details.get('device', '')}",
-            each.name and f"{each.name} v{each.version}",
+            each.sha256 and versions.get(each.sha256, each.sha256),
             each.reason,
         )
         for each in entries

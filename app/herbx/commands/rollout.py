@@ -175,7 +175,7 @@ def _print_progress(progress: "Progress") -> None:
             f"{label(progress.candidate)} is at wave {progress.wave} of "
             f"{' → '.join(progress.waves)}: {progress.next_step}."
         )
-        lots = [lot for each in progress.comparisons.values() for lot in each.lots]
+    if lots := [lot for each in progress.comparisons.values() for lot in each.lots]:
         stdout.print(
             f"Of {sum(lot.specimens for lot in lots)} specimens it reversed "
             f"{sum(lot.reversed for lot in lots)} verdicts and referred "
@@ -190,14 +190,16 @@ def _print_progress(progress: "Progress") -> None:
             each.device,
             each.site,
             label(each.planned) + (" (pinned)" if each.pinned else ""),
-            label(each.serving) + ("" if each.online else " (offline)"),
-            each.backend,
-            each.trouble,
+            label(each.serving),
+            each.backend if each.online else "(offline)",
         )
         for each in stations[:_LISTED_STATIONS]
     )
     if stations:
-        print_table(("station", "site", "planned", "serving", "backend", "trouble"), rows)
+        print_table(("station", "site", "planned", "serving", "backend"), rows)
+    for each in stations[:_LISTED_STATIONS]:
+        if each.trouble:
+            stdout.print(f"{each.device}: {each.trouble}")
     if len(stations) > _LISTED_STATIONS:
         counts = Counter(label(each.serving) for each in stations)
         totals = ", ".join(f"{count} serve {version}" for version, count in counts.items())
