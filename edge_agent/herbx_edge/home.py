@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,7 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from herbx_protocol.errors import RefusedError
-from herbx_vision.durable import write_durably
 
 
 class Address(NamedTuple):
@@ -41,9 +41,10 @@ class AgentHome:
 
     @contextmanager
     def announced(self, address: Address) -> Iterator[None]:
-        path = self / "address.json"
-        write_durably(path, json.dumps(address._asdict()).encode(), 0o600)
-        with path.open() as file:
+        """Written over the last one, so that an agent can start on a full disk and drain it."""
+        with open(os.open(self / "address.json", os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:
+            json.dump(address._asdict(), file)
+            file.truncate()
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
 

@@ -56,11 +56,13 @@ class _Server(uvicorn.Server):
     async def main_loop(self) -> None:
         """In place of Uvicorn's, which wakes ten times a second."""
         systemd.notify("READY=1")
+        fault = None
         while not self.should_exit:
-            if fault := self._agent.fault():
-                logger.error("the agent needs a restart: %s", fault)
-            else:
+            known, fault = fault, self._agent.fault()
+            if fault is None:
                 systemd.notify("WATCHDOG=1")
+            elif fault != known:
+                logger.error("the agent needs a restart: %s", fault)
             self._trimmer.tick()
             await asyncio.sleep(_TICK_S)
         systemd.notify("STOPPING=1")

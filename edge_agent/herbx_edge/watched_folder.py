@@ -18,6 +18,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,7 +65,8 @@ class WatchedFolder:
         require_ready: Callable[[], object],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        root.mkdir(parents=True, exist_ok=True)
+        with suppress(OSError):  # A missing share stops no station: `step` reports it.
+            root.mkdir(parents=True, exist_ok=True)
         self.root = root
         self.problem: str | None = None
         """Why photos are waiting, if they are."""
@@ -85,6 +87,7 @@ class WatchedFolder:
     def step(self) -> None:
         """Deal with every photo that is ready. One that has to wait holds up no other."""
         try:
+            self.root.mkdir(parents=True, exist_ok=True)
             ready = self._taken() + self._settled()
             self._held = {path: self._held[path] for path in ready if path in self._held}
             for path in ready:

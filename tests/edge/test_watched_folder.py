@@ -134,6 +134,16 @@ def test_a_photo_that_has_to_wait_holds_up_no_other(bench):
     assert (len(bench.trays), bench.folder.problem) == (2, None)
 
 
+def test_a_folder_that_cannot_be_made_is_reported_until_it_can(tmp_path):
+    (tmp_path / "share").touch()
+    bench = Bench(tmp_path / "share" / "inbox")
+    bench.wait()
+    assert "share/inbox" in bench.folder.problem
+    (tmp_path / "share").unlink()
+    bench.wait()
+    assert (bench.folder.problem, bench.root.is_dir()) == (None, True)
+
+
 @pytest.mark.parametrize("flushes", range(8))
 def test_a_kill_at_any_step_loses_nothing_and_counts_nothing_twice(bench, monkeypatch, flushes):
     left = iter(range(flushes, -1, -1))
