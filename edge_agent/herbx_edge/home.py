@@ -42,7 +42,7 @@ class AgentHome:
     @contextmanager
     def announced(self, address: Address) -> Iterator[None]:
         """Written over the last one, so that an agent can start on a full disk and drain it."""
-        with open(os.open(self / "address.json", os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:
+        with os.fdopen(os.open(self / "address.json", os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:
             json.dump(address._asdict(), file)
             file.truncate()
             fcntl.flock(file, fcntl.LOCK_EX)
