@@ -134,6 +134,8 @@ def main() -> None:
         os.environ.update(services.S3_KEYS)
         with services.postgres() as new_database, services.s3() as endpoint:
             fleet = cloud(database=new_database(), objects="s3://herbx", s3_endpoint=endpoint)
+            for number in range(50):  # A new SeaweedFS stalls while it makes its first volumes.
+                fleet.store.objects.put(f"warm-up/{number}", bytes(2_000_000))
             report("PostgreSQL and S3", herbx_rate(fleet, count))
 
 

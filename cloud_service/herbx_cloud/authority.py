@@ -94,16 +94,21 @@ class Authority:
         raise RefusedError("this fleet did not issue that certificate: enrol with a new token")
 
     def certify_server(self, hosts: Iterable[str]) -> None:
-        """Write `server_file`, for HTTPS, for the broker, and for our processes as its clients."""
-        names = x509.SubjectAlternativeName(map(_host, sorted(set(hosts))))
+        """Write `server_file`, for HTTPS, for the broker, and for our processes as its clients.
+
+        It keeps every earlier name, so that stations can still call and be told of the new one.
+        """
+        names = set(map(_host, hosts))
         with self._locked():
             write_durably(self.ca_file, _pem(self._chain[0]))
-            if self.server_file.exists():  # Another process may be half-way through reading it.
+            if self.server_file.exists():
                 held = x509.load_pem_x509_certificate(self.server_file.read_bytes())
-                extensions = [extension.value for extension in held.extensions]
-                if held.issuer == self._chain[0].subject and names in extensions:
-                    return
-            write_durably(self.server_file, self._server_pem(names), 0o600)
+                earlier = held.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+                if held.issuer == self._chain[0].subject and names <= set(earlier):
+                    return  # Another process may be half-way through reading it.
+                names.update(earlier)
+            content = self._server_pem(x509.SubjectAlternativeName(names))
+            write_durably(self.server_file, content, 0o600)
 
     def _server_pem(self, names: x509.SubjectAlternativeName) -> bytes:
         key = ec.generate_private_key(ec.SECP256R1())

@@ -7,6 +7,7 @@ import asyncio
 import logging
 import ssl
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,7 +88,21 @@ class EmbeddedBroker:
         await asyncio.gather(*others, return_exceptions=True)
 
 
+class _Subscriptions(dict[str, list[Any]]):
+    """amqtt awaits while it walks these, and would drop a message if a station joined meanwhile."""
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self.keys()])
+
+    def items(self) -> Any:
+        return [(topic, [*self[topic]]) for topic in self]
+
+
 class _Broker(Broker):  # type: ignore[misc]
+    async def start(self) -> None:
+        await super().start()
+        self._subscriptions = _Subscriptions()
+
     @staticmethod
     def _create_ssl_context(listener: ListenerConfig) -> ssl.SSLContext:
         context: ssl.SSLContext = Broker._create_ssl_context(listener)

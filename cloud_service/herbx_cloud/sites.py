@@ -13,8 +13,12 @@ MAX_LIST_BYTES = 10_000_000
 def tidy_site(name: str) -> str:
     """Stations of one site must get the very same name: cohorts and ownership go by it."""
     tidy = unicodedata.normalize("NFC", " ".join(name.split()))
-    if not 0 < len(tidy) <= 200 or any(unicodedata.category(c) in ("Cc", "Cs") for c in tidy):
-        raise RefusedError(f"a site's name is 1 to 200 printable characters, not {name[:250]!r}")
+    unprintable = any(unicodedata.category(character) in ("Cc", "Cs") for character in tidy)
+    if unprintable or len(tidy) > 200 or not any(map(str.isalnum, tidy)):
+        raise RefusedError(
+            "a site's name is up to 200 printable characters, with a letter or digit among them,"
+            f" not {name[:250]!r}"
+        )
     return tidy
 
 

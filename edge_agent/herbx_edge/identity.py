@@ -126,6 +126,8 @@ class Identity:
         )
         old = self.credentials
         new = Credentials.model_validate_json(_post(self.http, RENEW_ROUTE, request))
+        if new.url != old.url and not _answers(new):  # A typing error must not strand the fleet.
+            new = new.model_copy(update={"url": old.url})
         saved = _Saved(credentials=new, tuf_root=self._saved.tuf_root, key=key)
         _save(self._folder, saved)
         self._saved = saved
@@ -182,6 +184,14 @@ def _client(url: str, ca: str, login: tuple[str, str] | None = None) -> httpx2.C
     return httpx2.Client(
         base_url=url, verify=_pinned(ca), auth=login, timeout=_TIMEOUT_S, trust_env=False
     )
+
+
+def _answers(cloud: Credentials) -> bool:
+    try:
+        with _client(cloud.url, cloud.ca) as client:
+            return client.get("/healthz").is_success
+    except httpx2.HTTPError:
+        return False
 
 
 def _post(client: httpx2.Client, route: str, request: Message) -> bytes:

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import httpx2
 import pytest
+from cryptography import x509
 
 from herbx_cloud import authority, identity
 from herbx_cloud.cloud import Cloud
@@ -16,6 +17,7 @@ from herbx_protocol.errors import RefusedError, UnavailableError
 from herbx_store.schema.base import now
 from tests.support.cloud import Sender, enrol, new_cloud, serving, token
 from tests.support.records import tray
+from tests.support.services import free_ports
 
 TIMESTAMP = "/releases/metadata/timestamp.json"
 
@@ -152,3 +154,25 @@ def test_a_station_that_slept_through_two_new_cas_follows(tmp_path):
         sender.outbox.put_tray(*tray())
         sender.drain()
     assert station.credentials.ca == cloud.authority.certificate != first.ca
+
+
+def test_stations_follow_the_cloud_to_a_new_address_only_if_it_answers(
+    cloud, tmp_path, monkeypatch
+):
+    station, settings = enrol(cloud, tmp_path), cloud.settings
+    monkeypatch.setattr(cloud, "settings", settings.model_copy(update={"port": free_ports(1)[0]}))
+    station.renew()
+    assert station.credentials.url == settings.url
+    monkeypatch.setattr(cloud, "settings", settings.model_copy(update={"public_name": "localhost"}))
+    station.renew()
+    assert station.http.get(TIMESTAMP).url.host == "localhost"
+
+
+def test_the_server_keeps_its_earlier_names(tmp_path):
+    ca = authority.Authority(tmp_path)
+    ca.certify_server(["old.example"])
+    ca.rotate()
+    ca.certify_server(["new.example"])
+    certificate = x509.load_pem_x509_certificate(ca.server_file.read_bytes())
+    names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    assert {name.value for name in names} == {"old.example", "new.example"}

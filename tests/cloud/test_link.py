@@ -4,7 +4,7 @@ import ssl
 import time
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
-from queue import SimpleQueue
+from queue import Queue
 
 import pytest
 from paho.mqtt.client import Client
@@ -51,7 +51,7 @@ def reported(cloud, identity):
 @contextmanager
 def raw_client(identity, context=None, subscribe=()):
     """A client that will try any topic. Yields it, once welcomed, and its inbox."""
-    given, inbox = identity.credentials, SimpleQueue()
+    given, inbox = identity.credentials, Queue()
     client = Client(CallbackAPIVersion.VERSION2, given.login, reconnect_on_failure=False)
     client.tls_set_context(context or identity.tls_context())
     client.username_pw_set(given.login, given.password)
@@ -173,12 +173,15 @@ def test_the_broker_stops_delivering_to_a_revoked_station(cloud, tmp_path):
         revoke(cloud.store, revoked.device_id, "stolen")
         # A station enrolled later is welcomed only once the broker has heard of both changes.
         with raw_client(witness := enrol(cloud, tmp_path / "witness")) as (_, witnessed):
-            for identity in (revoked, witness):
-                bus.publish(topics.receipts(identity.device_id), "secret")
-            heard_until_receipt(witnessed)
+
+            def witnessed_secrets():
+                for identity in (revoked, witness):
+                    bus.publish(topics.receipts(identity.device_id), "secret")
+                return sum(message.payload == b"secret" for message in list(witnessed.queue))
+
+            wait_for(lambda: witnessed_secrets() >= 3)
     bus.close()
-    heard = [inbox.get() for _ in range(inbox.qsize())]
-    assert b"secret" not in [message.payload for message in heard if message]
+    assert b"secret" not in [message.payload for message in inbox.queue if message]
 
 
 def test_an_expired_certificate_renews_itself(cloud, tmp_path, monkeypatch):
