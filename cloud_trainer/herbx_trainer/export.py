@@ -20,8 +20,7 @@ from herbx_vision.outputs import INPUT, Outputs
 
 _OPSET = 17
 """The newest that JetPack 6's TensorRT parses in full."""
-_TOLERANCE = 0.05
-"""Weights are stored in FP16, so the graph is close to torch but not equal."""
+_TOLERANCE = 0.01
 
 
 class Exported(nn.Module):
@@ -48,17 +47,18 @@ def export(network: Exported, candidates: Pixels) -> tuple[Graph, Reference]:
     logits = network.classifier(torch.from_numpy(candidates))
     clearest = logits.log_softmax(dim=1).topk(2, dim=0).indices.flatten().unique()[:6]
     inputs = candidates[clearest.numpy()]
-    graph = split_precisions(_trace(network, torch.from_numpy(inputs)))
-    backend = OnnxRuntime(graph.onnx())
+    traced = _trace(network, torch.from_numpy(inputs))
     by_torch = Outputs(*(each.numpy() for each in network(torch.from_numpy(inputs))))
     try:
-        self_test(backend, Reference(inputs, by_torch), _TOLERANCE)
+        self_test(OnnxRuntime(traced), Reference(inputs, by_torch), _TOLERANCE)
     except BackendError as error:
         raise RefusedError(f"the exported graph does not agree with torch: {error}") from error
-    return graph, Reference(inputs, backend.run(inputs))
+    # This rounds the weights, so calibration and every score must come from the graph.
+    graph = split_precisions(onnx.load_from_string(traced))
+    return graph, Reference(inputs, OnnxRuntime(graph.onnx()).run(inputs))
 
 
-def _trace(network: Exported, crops: Tensor) -> onnx.ModelProto:
+def _trace(network: Exported, crops: Tensor) -> bytes:
     content = io.BytesIO()
     with warnings.catch_warnings():
         # The tracing exporter is deprecated, but takes a second where its successor takes twenty.
@@ -70,7 +70,7 @@ def _trace(network: Exported, crops: Tensor) -> onnx.ModelProto:
             dynamo=False,
             opset_version=_OPSET,
             input_names=[INPUT],
-            output_names=Outputs._fields,
+            output_names=list(Outputs._fields),
             dynamic_axes={name: {0: "n"} for name in (INPUT, *Outputs._fields)},
         )
-    return onnx.load_from_string(content.getvalue())
+    return content.getvalue()

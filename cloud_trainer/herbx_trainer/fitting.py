@@ -26,6 +26,7 @@ from herbx_trainer.seeds import Report, Seeds
 from herbx_vision.durable import write_durably
 
 SAVE_EVERY_S = 30.0
+_SETTLING_BATCHES = 40
 
 
 @dataclass
@@ -88,6 +89,9 @@ def fit(
         report(f"Training on the {'GPU' if on_gpu else 'CPU'}", step + 1, len(batches))
     if progress.best_weights:
         network.load_state_dict(progress.best_weights)
+    if schedule.settle_norms:
+        samples = (batches[step][0] for step in range(min(len(batches), _SETTLING_BATCHES)))
+        torch.optim.swa_utils.update_bn(samples, network, device)
     return network.cpu().eval(), progress.losses
 
 

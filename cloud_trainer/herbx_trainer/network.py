@@ -31,12 +31,29 @@ class Normalise(nn.Module):
         return crops.float().permute(0, 3, 1, 2) * self.gain + self.offset
 
 
+class Standardise(nn.Module):
+    """As `Normalise`, but by each seed's own mean and contrast, which lamps and cameras change.
+
+    The seed's colour is put back faintly, so that a network can still use it where it counts.
+    """
+
+    def forward(self, crops: Tensor) -> Tensor:
+        pixels = crops.float().permute(0, 3, 1, 2)
+        on_seed = pixels.sum(dim=1, keepdim=True).clamp(max=1)
+        area = on_seed.sum(dim=(2, 3), keepdim=True) + 1
+        colour = pixels.sum(dim=(2, 3), keepdim=True) / area
+        detail = pixels - colour * on_seed
+        energy = (detail * detail).sum(dim=(2, 3), keepdim=True).mean(dim=1, keepdim=True)
+        # The 3 keeps a blank seed's noise from being blown up; the background comes out as -2.
+        return detail / ((energy / area).sqrt() + 3) + on_seed * (colour / 128 + 1) - 2
+
+
 class Classifier(nn.Module):
     def __init__(self, recipe: Recipe, classes: int, pretrained: bool = True) -> None:
         super().__init__()
         side, channels = recipe.input.size_px, _CHANNELS[recipe.input.channels]
         self.trunk, mean, std = build_trunk(recipe.network, channels, pretrained)
-        self.normalise = Normalise(mean, std)
+        self.normalise = Standardise() if recipe.network.standardise else Normalise(mean, std)
         blank = _probe(self.trunk, (1, channels, side, side), recipe.network.backbone)
         self.pool = POOLS[recipe.network.pool](tuple(blank.shape[1:]))
         widths = (self.pool(blank).shape[1], *recipe.network.hidden, classes)

@@ -39,6 +39,8 @@ class NetworkRecipe(Section):
     """Scales the channels of `five-block` and `basic-cnn`."""
     strides: tuple[PositiveInt, ...] = ()
     """If set, the backbone's maps at these strides are merged into one at the finest."""
+    standardise: bool = False
+    """Bring every seed to one contrast, instead of scaling all pixels alike."""
     frozen: tuple[str, ...] = ()
     """Layers of a timm backbone that keep their pretrained weights."""
     merged_channels: PositiveInt = 256
@@ -78,6 +80,8 @@ class ScheduleRecipe(Section):
     """Draw classes equally often, and lift small sites."""
     checkpoint: Literal["last", "best"] = "last"
     """`best` keeps the epoch with the highest accuracy on the calibration seeds."""
+    settle_norms: bool = False
+    """Measure the batch norms' statistics afresh at the end: a running mean lags the weights."""
 
 
 class AugmentationRecipe(Section):

@@ -37,7 +37,7 @@ class VerdictRule:
             softmax(logits, self.thresholds.temperature).tolist(),
             np.where(sound, outputs.distance, 0).tolist(),
             (
-                doubt if is_sound else "model-failure"
+                doubt or (None if is_sound else "model-failure")
                 for doubt, is_sound in zip(doubts or [None] * len(boxes), sound, strict=True)
             ),
             strict=True,

@@ -75,7 +75,7 @@ class Story:
         version = ("--", self._name, str(number))
         reason = "The demo shows the whole loop, whatever its small sample scores."
         approval = self._cloud("model", "approve", "--override", reason, *version)
-        failed = [gate["name"] for gate in approval["gates"] if not gate["passed"]]
+        failed = [gate["name"] for gate in approval["gates"] if gate["fault"]]
         gates = (
             f"overriding on record the gates {', '.join(failed)}" if failed else "past every gate"
         )

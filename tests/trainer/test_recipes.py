@@ -1,0 +1,77 @@
+import pytest
+
+from herbx_protocol.errors import RefusedError
+from herbx_trainer.network import Classifier
+from herbx_trainer.recipe import Recipe, recipe_names
+
+
+def network(name):
+    return Classifier(Recipe.load(name), 2, pretrained=False)
+
+
+def count(tensors):
+    return sum(each.numel() for each in tensors)
+
+
+@pytest.mark.parametrize("name", recipe_names())
+def test_built_in_recipes_load(name):
+    assert Recipe.load(name).name == name
+
+
+@pytest.mark.parametrize(
+    ("name", "published"),
+    [("basic-cnn", 458_818), ("basic-cnn-rgb-ge", 459_970), ("basic-cnn-grey", 457_666)],
+)
+def test_basic_cnn_has_the_published_parameters(name, published):
+    built = network(name)
+    running = [each for key, each in built.named_buffers() if "running_" in key]
+    assert count(built.parameters()) + count(running) == published
+    assert built.pool.map_shape == (128, 61, 61)
+
+
+@pytest.mark.parametrize(
+    ("name", "widths"),
+    [
+        ("five-block", [8192, 1024, 256, 2]),
+        ("resnet50", [2048, 2]),
+        ("densenet121", [1024, 2]),
+        ("inception-v3", [8 * 8 * 2048, 256, 2]),
+    ],
+)
+def test_heads_are_as_published_and_heatmaps_at_least_seven_cells(name, widths):
+    built = network(name)
+    assert [each.in_features for each in built.layers] + [2] == widths
+    assert built.pool.map_shape[1] >= 7
+
+
+def test_a_users_recipe_changes_only_what_it_names(tmp_path):
+    path = tmp_path / "longer.toml"
+    path.write_text('\ufeffbase = "five-block"\r\n[schedule]\r\nepochs = 80\r\n', "utf-8")
+    recipe = Recipe.load(str(path))
+    assert (recipe.name, recipe.schedule.epochs, recipe.schedule.batch) == ("longer", 80, 16)
+    assert recipe.loss.kind == "cross-entropy"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('base = "default"\n[schedule]\nepoch = 3', "schedule.epoch: unknown name"),
+        ('base = "defualt"', "no recipe 'defualt'"),
+        ('base = "default"\n[input]\nchannels = "grey"', "needs rgb input"),
+        ('base = "default"\n[network]\nhidden = [8]', "as many dropout rates"),
+        ("[input", "not valid TOML"),
+    ],
+)
+def test_a_wrong_recipe_names_its_fault(tmp_path, text, cause):
+    (tmp_path / "mine.toml").write_text(text)
+    with pytest.raises(RefusedError, match=cause):
+        Recipe.load(str(tmp_path / "mine.toml"))
+
+
+@pytest.mark.parametrize(
+    ("backbone", "cause"), [("no-such-net", "no backbone"), ("test_vit", "test_vit")]
+)
+def test_an_unsuitable_backbone_is_refused(backbone, cause):
+    recipe = Recipe.load("densenet121").changed({"network": {"backbone": backbone}})
+    with pytest.raises(RefusedError, match=cause):
+        Classifier(recipe, 2, pretrained=False)

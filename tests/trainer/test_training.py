@@ -1,0 +1,103 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from herbx_protocol.errors import RefusedError
+from herbx_trainer import fitting
+from herbx_trainer.batches import Batches
+from herbx_trainer.framing import preprocessing_for
+from herbx_trainer.training import train
+from herbx_vision.labelled_folders import whole_seeds
+from herbx_vision.model import Model
+from tests.support.bundles import tray
+from tests.support.sources import (
+    MemorySource,
+    briefly_trained_default,
+    quick_recipe,
+    rendered_source,
+)
+
+BRIEF = quick_recipe(
+    schedule={"min_steps": 1, "max_steps": 9, "checkpoint": "best"},
+    network={"hidden": [8], "dropout": [0.5]},
+    augmentation={"field": True},
+)
+
+
+def test_the_default_bundle_is_small_and_reports_its_own_scores(tmp_path):
+    trained = briefly_trained_default()
+    seeds = trained.held_out
+    cutouts = [seeds.cutout(at) for at in range(len(seeds))]
+    again = Model.load(trained.bundle, tmp_path).classify(cutouts, [e.box for e in seeds.examples])
+    assert [each.verdict for each in again.predictions] == [e.verdict for e in trained.predictions]
+    assert trained.bundle.manifest.held_out.accuracy > 0.8
+    assert trained.bundle.manifest.synthetic
+    assert min(again.heatmaps.shape[1:]) >= 7
+    assert len(trained.bundle.content) <= 10_000_000
+
+
+def test_the_default_model_refers_strangers(tmp_path):
+    model = Model.load(briefly_trained_default().bundle, tmp_path)
+    strangers = model.inspect(tray(0, 3, blues=3)).predictions
+    assert [(each.verdict, each.reason) for each in strangers] == [("refer", "unfamiliar")] * 6
+
+
+def test_a_seed_gives_one_model_even_if_the_run_is_killed(tmp_path, monkeypatch):
+    monkeypatch.setattr(fitting, "SAVE_EVERY_S", 0)
+    steps = []
+
+    def die_at_seven(stage, done, total):
+        if stage.startswith("Training"):
+            steps.append(done)
+            if done == 7:
+                raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(rendered_source(), BRIEF, 1, die_at_seven, tmp_path)
+    resumed = train(rendered_source(), BRIEF, 1, die_at_seven, tmp_path).bundle
+    assert steps == list(range(1, 10))
+    assert list(tmp_path.iterdir()) == []
+    whole = train(rendered_source(), BRIEF, 1).bundle
+    assert resumed.graph == whole.graph
+    assert resumed.manifest.thresholds == whole.manifest.thresholds
+    assert train(rendered_source(), BRIEF, 2).bundle.graph != whole.graph
+
+
+def test_test_seeds_shape_nothing_but_the_scores():
+    source = rendered_source()
+    other = {"ridged": "scaly", "scaly": "ridged"}
+    swapped = [
+        e._replace(label=other[e.label]) if e.split == "test" else e for e in source.examples
+    ]
+    right, wrong = (train(s, BRIEF).bundle for s in (source, replace(source, examples=swapped)))
+    assert (right.graph, right.manifest.thresholds) == (wrong.graph, wrong.manifest.thresholds)
+    assert right.manifest.held_out.accuracy == pytest.approx(1 - wrong.manifest.held_out.accuracy)
+
+
+def coloured(**counts):
+    source = MemorySource(tuple(counts))
+    for name, count in counts.items():
+        seeds = whole_seeds(tray(**{"reds": 0, "greens": 0, f"{name}s": 20}))
+        source.add(name, "train", name, (seeds * 20)[:count])
+        source.add(name, "test", f"{name}-test", seeds[:6])
+    return source
+
+
+def test_three_classes_with_few_seeds_train_and_say_so():
+    manifest = train(coloured(red=400, green=20, blue=24), quick_recipe()).bundle.manifest
+    assert manifest.held_out.accuracy == 1
+    assert min(manifest.thresholds.authentic, manifest.thresholds.counterfeit) >= 0.95
+    assert "refers more" in manifest.caveats[0]
+
+
+def test_a_rare_class_is_drawn_as_often_as_a_common_one():
+    seeds, recipe = coloured(red=400, green=20).seeds("train"), quick_recipe()
+    batches = Batches(seeds, preprocessing_for(recipe.input, seeds.examples), recipe, 0)
+    targets = np.concatenate([batches[step][1] for step in range(batches.per_epoch)])
+    assert targets.mean() == pytest.approx(0.5, abs=0.01)
+
+
+def test_too_few_seeds_are_refused_by_class():
+    with pytest.raises(RefusedError, match="green has 9 seeds to train on"):
+        train(coloured(red=40, green=9), quick_recipe())
