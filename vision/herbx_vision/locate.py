@@ -1,7 +1,6 @@
 """Find every object in a frame, whatever the tray, the light and the scale, with no settings."""
 
-import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -12,29 +11,40 @@ from herbx_vision.locator.networks import Pyramid
 from herbx_vision.locator.outliner import outline
 from herbx_vision.specimens import Specimen
 
-_CUT_CHORD = 0.4
-"""Of a specimen's mean width. A shorter chord takes under 1% off a round seed: it only grazes."""
+_CUT_CHORD = 0.5
+"""Of a specimen's mean width. A shorter chord takes at most 2% off a round seed: it only grazes."""
 
 
 def locate(frame_rgb: Pixels) -> list[Specimen]:
     """The frame's specimens in reading order. Thread-safe."""
     frame = Pyramid(frame_rgb)
-    return in_reading_order(
+    specimens = [
         Specimen(box, mask, doubt_about(frame_rgb, box, mask, sighting.entangled))
         for sighting, box, mask in outline(frame, find(frame))
-    )
+    ]
+    return in_reading_order(_once_each(specimens, frame))
+
+
+def _once_each(specimens: list[Specimen], frame: Pyramid) -> Iterator[Specimen]:
+    """Two sightings of one mottled seed can grow into the same outline. The larger stays."""
+    step = 1 + max(frame.width, frame.height) // 1024
+    claimed = np.zeros((frame.height // step + 1, frame.width // step + 1), np.bool_)
+    for specimen in sorted(specimens, key=lambda one: -np.count_nonzero(one.mask)):
+        cells = specimen.mask[::step, ::step]
+        row, column = specimen.box.y // step, specimen.box.x // step
+        here = claimed[row : row + cells.shape[0], column : column + cells.shape[1]]
+        if np.count_nonzero(here & cells) <= 0.6 * np.count_nonzero(cells):
+            here |= cells
+            yield specimen
 
 
 def doubt_about(frame_rgb: Pixels, box: Box, mask: Mask, entangled: bool) -> Reason | None:
     height, width = frame_rgb.shape[:2]
     gaps = (box.y, height - box.y - box.height, box.x, width - box.x - box.width)
-    if min(gaps) == 0:
-        sides = (mask[0], mask[-1], mask[:, 0], mask[:, -1])
-        chord = max(
-            np.count_nonzero(side) for side, gap in zip(sides, gaps, strict=True) if not gap
-        )
-        if chord > _CUT_CHORD * np.count_nonzero(mask) / math.hypot(box.width, box.height) * 1.8:
-            return "cut-off"
+    sides = (mask[0], mask[-1], mask[:, 0], mask[:, -1])
+    chords = [np.count_nonzero(side) for side, gap in zip(sides, gaps, strict=True) if gap == 0]
+    if chords and max(chords) > _CUT_CHORD * np.count_nonzero(mask) / max(box.width, box.height):
+        return "cut-off"
     return "not-separable" if entangled else None
 
 

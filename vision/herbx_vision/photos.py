@@ -12,7 +12,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from herbx_protocol.errors import RefusedError
 from herbx_vision.arrays import Pixels
@@ -94,7 +94,7 @@ def decode_photo(content: bytes, name: str) -> Pixels:
         return _pixels(image, content)
     except Image.DecompressionBombError as error:
         raise RefusedError(f"{name}: {too_large}") from error
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         cause = "not a JPEG, PNG, TIFF, BMP, WebP or HEIC photo" if content else "the file is empty"
         raise RefusedError(f"{name}: {cause}") from error
     except (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError) as error:

@@ -23,6 +23,7 @@ CRUMB_SHARE = 0.05
 
 _FIRST_LOOK_PX, _SEARCH_PX, _LARGEST_LOOK_PX = 128, 512, 2048
 _GOOD_WIDTHS_PX, _AIMED_WIDTH_PX = (18, 56), 23
+_SMALLEST_HEAP = 5
 _SURE_LOGIT = 1.1
 
 
@@ -52,7 +53,9 @@ def _looks(frame: Pyramid) -> list[Floats]:
     # From afar, small seeds are invisible, and a heap of them is one large, spotted seed.
     closer = _look(frame, search_px)
     small = (closer[0] > 0) & (_widths(closer) < 0.45 * _small_width(maps))
-    if small.mean() > 0.35 * np.mean(maps[0] > 0):
+    pieces, _ = cv2.connectedComponents((small & (closer[1] > _SURE_LOGIT)).astype(np.uint8))
+    heaped = pieces > _SMALLEST_HEAP and small.mean() > 0.35 * np.mean(maps[0] > 0)
+    if heaped or (small.any() and math.isinf(_small_width(maps))):
         return [_settled(frame, closer)]
     known = cv2.dilate((maps[0] > 0).astype(np.uint8), np.ones((3, 3), np.uint8))
     closer[1][~small | (cv2.resize(known, small.shape[::-1]) > 0)] = -np.inf
@@ -101,7 +104,7 @@ def _settled(frame: Pyramid, maps: Floats) -> Floats:
 
 
 def _side(maps: Floats) -> int:
-    return 2 * max(maps.shape[1:])
+    return 2 * int(max(maps.shape[1:]))
 
 
 def _widths(maps: Floats) -> Floats:
@@ -144,7 +147,7 @@ def _close_calls(core: Floats, cores: np.ndarray, areas: np.ndarray) -> Mask:
     joins = np.bincount(group)[group] > 1
     count, tight = cv2.connectedComponents((core > _SURE_LOGIT).astype(np.uint8))
     parent = np.zeros(count, np.intp)
-    parent[tight[inside]] = numbers
+    parent[tight[inside].astype(np.intp)] = numbers
     large = np.bincount(tight.ravel()) > 0.15 * areas[parent]
     return np.asarray(joins | (np.bincount(parent[1:][large[1:]], minlength=len(areas)) > 1))
 
