@@ -10,6 +10,7 @@ from herbx.commands.demo import demo
 from herbx.commands.evaluate import audit, evaluate
 from herbx.commands.inspect import inspect
 from herbx.commands.locate import locate
+from herbx.commands.study import study
 from herbx.commands.train import train
 from herbx.terminal import stderr
 from herbx_protocol.errors import HerbxError
@@ -21,8 +22,8 @@ _MODULES_BY_EXTRA = {
         "prometheus_client", "pydantic_settings", "securesystemslib", "tuf", "uvicorn",
     },
     "cloud": {
-        "alembic", "amqtt", "boto3", "botocore", "matplotlib", "mlflow", "onnx",
-        "psycopg", "sqlalchemy", "timm", "torch",
+        "alembic", "amqtt", "boto3", "botocore", "dask", "distributed", "matplotlib", "mlflow",
+        "onnx", "psycopg", "sqlalchemy", "timm", "torch",
     },
 }
 # fmt: on
@@ -34,7 +35,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (demo, train, locate, inspect, evaluate, audit):
+for _command in (demo, train, locate, inspect, evaluate, audit, study):
     app.command()(_command)
 for _group in (cloud, device, pool, model, rollout, agent, lot):
     app.add_typer(_group.app, name=_group.__name__.rpartition(".")[2])

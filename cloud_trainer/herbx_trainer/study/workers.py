@@ -1,0 +1,67 @@
+"""Where runs happen: this machine's processes or a Dask cluster, behind one `Executor`."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from herbx_protocol.errors import UnavailableError
+
+_WAIT_S = 30
+_RESUME = "finished runs are kept, so run the same command again"
+
+
+class Workers(NamedTuple):
+    executor: Executor
+    slots: int
+    share_disk: bool
+
+
+@contextmanager
+def local_workers(slots: int) -> Iterator[Workers]:
+    context = multiprocessing.get_context("spawn")
+    lifeline, held = context.Pipe(duplex=False)
+    executor = ProcessPoolExecutor(slots, context, _end_with, (lifeline,))
+    try:
+        yield Workers(executor, slots, share_disk=True)
+    except BrokenExecutor as error:
+        raise UnavailableError(
+            f"a worker died, perhaps for lack of memory: {_RESUME} with fewer --jobs"
+        ) from error
+    finally:
+        held.close()
+        executor.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def dask_workers(address: str) -> Iterator[Workers]:
+    import dask
+    import distributed
+
+    # Each task carries its crops, so that any worker can take it, or take it over.
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+        try:
+            client = distributed.Client(address, timeout=_WAIT_S, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise UnavailableError(f"no Dask scheduler answers at {address}: {error}") from error
+        with client:
+            try:
+                client.wait_for_workers(1, _WAIT_S)
+                yield Workers(client.get_executor(pure=False), len(client.nthreads()), False)
+            except (distributed.KilledWorker, distributed.CancelledError, TimeoutError) as error:
+                raise UnavailableError(f"the Dask cluster failed ({error}): {_RESUME}") from error
+
+
+def _end_with(lifeline: "multiprocessing.connection.Connection") -> None:
+    """The pipe closes when the driver ends, even by `kill -9`. No worker trains on without it."""
+
+    def watch() -> None:
+        lifeline.poll(None)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
