@@ -45,7 +45,11 @@ def _confidence(axes: Axes, trained: Trained) -> None:
     belief = np.array([each.probabilities[manifest.authentic] for each in trained.predictions])
     real = trained.held_out.targets == manifest.classes.index(manifest.authentic)
     axes.hist(
-        [belief[real], belief[~real]], 25, (0, 1), label=["authentic", "counterfeit"], log=True
+        [belief[real], belief[~real]],
+        bins=25,
+        range=(0, 1),
+        label=["authentic", "counterfeit"],
+        log=True,
     )
     thresholds = manifest.thresholds
     axes.axvspan(

@@ -37,9 +37,8 @@ def split_precisions(model: onnx.ModelProto) -> Graph:
 
     def without_weights(nodes: list[NodeProto]) -> bytes:
         bare = helper.make_graph(nodes, "herbx", graph.input, graph.output)
-        return helper.make_model(
-            bare, ir_version=model.ir_version, opset_imports=model.opset_import
-        ).SerializeToString()
+        versions = {"ir_version": model.ir_version, "opset_imports": model.opset_import}
+        return bytes(helper.make_model(bare, **versions).SerializeToString())
 
     return Graph(
         weights.SerializeToString(),

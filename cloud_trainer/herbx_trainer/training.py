@@ -16,6 +16,7 @@ from herbx_trainer.calibration import ENOUGH_SEEDS, calibrate, set_aside
 from herbx_trainer.export import Exported, export
 from herbx_trainer.fitting import fit
 from herbx_trainer.framing import preprocessing_for, too_large, too_small
+from herbx_trainer.network import Classifier
 from herbx_trainer.novelty import fit_novelty
 from herbx_trainer.recipe import Recipe
 from herbx_trainer.seeds import Report, Seeds, Source
@@ -37,10 +38,15 @@ class Trained:
     bundle: Bundle
     losses: list[float]
     """One for each step."""
-    parameters: int
+    classifier: Classifier
     held_out: Seeds
     predictions: list[Prediction]
     """Of `held_out`."""
+
+    @property
+    def parameters(self) -> int:
+        """Of the classifier alone."""
+        return sum(each.numel() for each in self.classifier.parameters())
 
 
 def train(
@@ -94,8 +100,7 @@ def train(
     bundle = Bundle.seal(manifest, graph, reference)
     if checkpoint:
         checkpoint.unlink(missing_ok=True)
-    parameters = sum(each.numel() for each in classifier.parameters())
-    return Trained(bundle, losses, parameters, held_out, predictions)
+    return Trained(bundle, losses, classifier, held_out, predictions)
 
 
 def _divide(source: Source, recipe: Recipe, seed: int) -> tuple[Seeds, Seeds, Seeds]:

@@ -61,6 +61,7 @@ class Stages(nn.Module):
         self.backbone = backbone
         self.indices = [stages[stride] for stride in sorted(strides)]
         self.channels: list[int] = [backbone.feature_info[at]["num_chs"] for at in self.indices]
+        backbone.prune_intermediate_layers(self.indices, prune_norm=True)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         maps: list[Tensor] = self.backbone.forward_intermediates(

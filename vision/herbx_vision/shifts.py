@@ -25,7 +25,9 @@ def rescale(cutout: Cutout, rng: np.random.Generator, factor: float) -> Cutout:
 
 
 def tint(cutout: Cutout, rng: np.random.Generator, gains: tuple[float, float, float]) -> Cutout:
-    return replace(cutout, rgb=(cutout.rgb * np.float32(gains)).clip(0, 255).astype(np.uint8))
+    return replace(
+        cutout, rgb=(cutout.rgb * np.array(gains, np.float32)).clip(0, 255).astype(np.uint8)
+    )
 
 
 def cast_colour(cutout: Cutout, rng: np.random.Generator) -> Cutout:
@@ -43,7 +45,7 @@ def swap_background(cutout: Cutout, rng: np.random.Generator) -> Cutout:
     margin = len(cutout.rgb) // 3
     alpha = cv2.GaussianBlur(np.pad(cutout.mask, margin), (0, 0), 0.7)[..., None] / np.float32(255)
     seed = np.pad(cutout.rgb, [(margin, margin), (margin, margin), (0, 0)])
-    tray = np.float32(_TRAYS[rng.integers(len(_TRAYS))])
+    tray = rng.choice(_TRAYS)
     frame = (alpha * seed + (1 - alpha) * tray).astype(np.uint8)
     found = max(locate(frame), key=lambda each: each.mask.sum(), default=None)
     if found is None:

@@ -126,7 +126,7 @@ def _share_out(
     for photo in photos:
         units.setdefault(photo.lot if by_lot else photo.path, []).append(photo)
     order = list(units.values())
-    rng.shuffle(order)  # type: ignore[arg-type]
+    rng.shuffle(order)
     cut_at = max(1, int(len(order) * _SITES_SHARE))
     spare = [photo for unit in order[:cut_at] for photo in unit][:_MOST_FOR_SITES]
     seeds: list[bytes] = []

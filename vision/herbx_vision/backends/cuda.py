@@ -45,7 +45,7 @@ class Buffer:
         self.address: int = cuda.call("cudaMalloc", size)
         weakref.finalize(self, cuda.runtime.cudaFree, self.address)
         memory = (ctypes.c_byte * size).from_address(self._host_address)
-        self.host = np.frombuffer(memory, dtype).reshape(shape)
+        self.host = np.frombuffer(memoryview(memory), dtype).reshape(shape)
 
     def upload(self, rows: int) -> None:
         self._copy(self.address, self._host_address, rows, "cudaMemcpyHostToDevice")
