@@ -27,6 +27,8 @@ class OnnxRuntime:
         options = ort.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 4  # Failures are raised instead.
+        # An arena would keep 20 MB for each thread of each model, even on an idle station.
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = cuda
         try:
             if cuda:
                 ort.preload_dlls()
