@@ -74,7 +74,7 @@ def localisation(heatmap: Floats, mask: Mask) -> tuple[bool, float]:
     # The middle of the hottest cell: enlarged, a cell on the rim is as hot right to the corner.
     peak = (np.array(divmod(heatmap.argmax(), len(heatmap))) + 0.5) * len(mask) / len(heatmap)
     hit = hot.any() and mask[tuple(peak.astype(int))]
-    return bool(hit), np.count_nonzero(hot & mask) / max(np.count_nonzero(hot | mask), 1)
+    return bool(hit), float((hot & mask).sum() / ((hot | mask).sum() or 1))
 
 
 def central_spread(heatmap: Floats, mask: Mask) -> float:

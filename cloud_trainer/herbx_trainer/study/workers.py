@@ -7,7 +7,8 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
 from contextlib import contextmanager
-from typing import NamedTuple
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
 
 from herbx_protocol.errors import UnavailableError
 
@@ -42,10 +43,12 @@ def dask_workers(address: str) -> Iterator[Workers]:
     import dask
     import distributed
 
+    connect: Any = distributed.Client  # It has no annotations.
+
     # Each task carries its crops, so that any worker can take it, or take it over.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
         try:
-            client = distributed.Client(address, timeout=_WAIT_S, set_as_default=False)
+            client = connect(address, timeout=_WAIT_S, set_as_default=False)
         except (OSError, ValueError) as error:
             raise UnavailableError(f"no Dask scheduler answers at {address}: {error}") from error
         with client:
@@ -56,7 +59,7 @@ def dask_workers(address: str) -> Iterator[Workers]:
                 raise UnavailableError(f"the Dask cluster failed ({error}): {_RESUME}") from error
 
 
-def _end_with(lifeline: "multiprocessing.connection.Connection") -> None:
+def _end_with(lifeline: Connection) -> None:
     """The pipe closes when the driver ends, even by `kill -9`. No worker trains on without it."""
 
     def watch() -> None:
