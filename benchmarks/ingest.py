@@ -134,7 +134,7 @@ def main() -> None:
         os.environ.update(services.S3_KEYS)
         with services.postgres() as new_database, services.s3() as endpoint:
             fleet = cloud(database=new_database(), objects="s3://herbx", s3_endpoint=endpoint)
-            for number in range(50):  # A new SeaweedFS stalls while it makes its first volumes.
+            for number in range(50):  # SeaweedFS stalls writes for its first 15 seconds.
                 fleet.store.objects.put(f"warm-up/{number}", bytes(2_000_000))
             report("PostgreSQL and S3", herbx_rate(fleet, count))
 

@@ -1,5 +1,6 @@
 """A cloud process's connection to the broker. It reconnects by itself and queues nothing out."""
 
+import logging
 import socket
 import threading
 import uuid
@@ -13,6 +14,8 @@ from paho.mqtt.enums import CallbackAPIVersion
 from herbx_cloud.authority import SERVICE_LOGIN
 from herbx_cloud.cloud import Cloud
 
+log = logging.getLogger(__name__)
+
 BATCH_MESSAGES = 200
 
 
@@ -21,6 +24,7 @@ class Bus:
         self.subscribed = threading.Event()
         self.subscriptions = 0
         """Grows with each connection, after which the broker may have forgotten everything."""
+        self._complained = False
         self._inbox: SimpleQueue[MQTTMessage] = SimpleQueue()
         client = Client(CallbackAPIVersion.VERSION2, f"cloud-{uuid.uuid4().hex}", manual_ack=True)
         client.tls_set_context(cloud.authority.client_context())
@@ -29,14 +33,15 @@ class Bus:
         client.on_connect = lambda *_: self._connected(topic)
         client.on_subscribe = lambda *_: self._subscribed()
         client.on_disconnect = lambda *_: self.subscribed.clear()
+        client.on_connect_fail = lambda *_: self._complain()
         client.on_message = lambda _client, _data, message: self._inbox.put(message)
         broker = cloud.settings.broker
         if broker.kind == "embedded":
             client.connect_async(cloud.settings.listen, broker.port)
         else:
             client.connect_async(broker.service_host, broker.service_port)
-        client.loop_start()
         self._client = client
+        client.loop_start()
 
     @contextmanager
     def batch(self, wait_s: float) -> Iterator[list[tuple[str, bytes]]]:
@@ -64,6 +69,16 @@ class Bus:
             opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._client.subscribe(topic, qos=1)
 
+    def _complain(self) -> None:
+        if not self._complained:
+            log.warning(
+                "cannot reach the broker at %s:%s, or it has another keys/identity: still trying",
+                self._client.host,
+                self._client.port,
+            )
+        self._complained = True
+
     def _subscribed(self) -> None:
+        self._complained = False
         self.subscriptions += 1
         self.subscribed.set()
