@@ -73,16 +73,16 @@ def copies(folder: LabelledFolder) -> None:
     print(f"copies found: {found} of {len(prints) // 2}; other pairs joined: {len(joined)}")
 
 
-def fill(store: Store, lot_count: int) -> list[str]:
+def fill(store: Store, lot_count: int, tray_crops: list[bytes]) -> list[str]:
     """Rows as ingest writes them, with every tray's crops in one shared pack."""
-    places = write_pack(store.objects, [random.randbytes(6000) for _ in range(SEEDS_PER_TRAY)])
+    places = write_pack(store.objects, tray_crops)
     lot_ids = [random.randbytes(16).hex() for _ in range(lot_count)]
     box = {"x": 300, "y": 400, "width": 140, "height": 110}
     with store.write() as connection:
         for number, lot in enumerate(lot_ids):
             origin = {"device_id": "d", "site": f"site {number % 7}", "received_at": now()}
             origin |= {"model_name": "big", "model_sha256": "0" * 64, "record": {}}
-            details = {"id": lot, "revision": 0, "reference": f"L{number}", "claim": "a"}
+            details = {"id": lot, "revision": 0, "reference": lot[:8], "claim": "a"}
             details |= {"supplier": "s", "outcome": "pass"}
             connection.execute(records.lots.insert(), origin | details)
             ids = [random.randbytes(16).hex() for _ in range(TRAYS_PER_LOT)]
@@ -96,7 +96,8 @@ def fill(store: Store, lot_count: int) -> list[str]:
 
 def large_pool(store: Store, specimens: int) -> None:
     pool = Pool.declare(store, ["a", "b"], "a", "big")
-    lot_ids = fill(store, specimens // (SEEDS_PER_TRAY * TRAYS_PER_LOT))
+    tray_crops = [random.randbytes(6000) for _ in range(SEEDS_PER_TRAY)]
+    lot_ids = fill(store, specimens // (SEEDS_PER_TRAY * TRAYS_PER_LOT), tray_crops)
     results = [labels.lot_label(pool, lot, "ab"[n % 2], 1) for n, lot in enumerate(lot_ids[::10])]
     labels.record(pool, results, "lab")
     print(f"{specimens:,} specimens, a tenth of them labelled:")

@@ -67,8 +67,8 @@ def _turn(cutout: Cutout, side: int, rng: np.random.Generator) -> tuple[MatLike,
 
 
 def _random_camera(rng: np.random.Generator) -> Camera:
-    exposure = np.exp(rng.uniform(-0.3, 0.15))
-    red, green, blue = exposure * np.exp(rng.normal(0, (0.08, 0.03, 0.08)))
+    exposure = np.exp(rng.uniform(-0.3, 0.2))
+    red, green, blue = exposure * np.exp(rng.normal(0, (0.13, 0.05, 0.13)))
     return Camera(
         white_balance=(red, green, blue),
         gamma=np.exp(rng.normal(0, 0.2)),

@@ -19,7 +19,8 @@ def count_steps(recipe: Recipe, seeds: int) -> tuple[int, int]:
     """Steps in an epoch, and in the whole run."""
     schedule = recipe.schedule
     per_epoch = math.ceil(seeds * (1 + recipe.augmentation.half_turns) / schedule.batch)
-    steps = max(per_epoch * schedule.epochs, schedule.min_steps)
+    taper = min(1, math.sqrt((schedule.taper_above or seeds) / seeds))
+    steps = max(round(per_epoch * schedule.epochs * taper), schedule.min_steps)
     return per_epoch, min(steps, schedule.max_steps or steps)
 
 

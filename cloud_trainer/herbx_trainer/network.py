@@ -32,7 +32,7 @@ class Normalise(nn.Module):
 
 
 class Standardise(nn.Module):
-    """As `Normalise`, but by each seed's own mean and contrast, which lamps and cameras change.
+    """As `Normalise`, but by the mean and contrast of each seed's own channels, which lamps change.
 
     The seed's colour is put back faintly, so that a network can still use it where it counts.
     """
@@ -43,7 +43,7 @@ class Standardise(nn.Module):
         area = on_seed.sum(dim=(2, 3), keepdim=True) + 1
         colour = pixels.sum(dim=(2, 3), keepdim=True) / area
         detail = pixels - colour * on_seed
-        energy = (detail * detail).sum(dim=(2, 3), keepdim=True).mean(dim=1, keepdim=True)
+        energy = (detail * detail).sum(dim=(2, 3), keepdim=True)
         # The 3 keeps a blank seed's noise from being blown up; the background comes out as -2.
         return detail / ((energy / area).sqrt() + 3) + on_seed * (colour / 128 + 1) - 2
 

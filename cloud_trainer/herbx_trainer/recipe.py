@@ -73,6 +73,8 @@ class ScheduleRecipe(Section):
     warmup: float = Field(default=0, ge=0, lt=1)
     """The share of the steps over which the learning rate rises."""
     epochs: PositiveInt
+    taper_above: PositiveInt | None = None
+    """With more seeds than this, the steps grow only as the root of their number."""
     min_steps: PositiveInt = 1
     max_steps: PositiveInt | None = None
     batch: int = Field(ge=2)

@@ -1,0 +1,54 @@
+"""Peak memory of `herbx train` on a small pool and on one of 100,000 labelled specimens.
+
+    python -m benchmarks.large_training
+
+The crops are synthetic and repeat. The default recipe is cut to 200 steps, each of which holds as
+much as any other; everything else, from the snapshot to registration, is run in full.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.pool import SEEDS_PER_TRAY, TRAYS_PER_LOT, fill
+from herbx_cloud.cloud import Cloud
+from herbx_cloud.pool import labels
+from herbx_cloud.pool.pools import Pool
+from herbx_vision.cutouts import encode_cutout
+from herbx_vision.labelled_folders import whole_seeds
+from herbx_vision.synthetic.seeds import render_seed_tray
+
+
+def measure(home: Path, specimens: int) -> None:
+    store = Cloud.open(home).store
+    pool = Pool.declare(store, ["ridged", "scaly"], "ridged", "big", synthetic=True)
+    for kind in pool.classes:
+        seeds = whole_seeds(render_seed_tray(np.random.default_rng(0), kind, SEEDS_PER_TRAY, 0))
+        crops = ([encode_cutout(cutout) for _, cutout in seeds] * 2)[:SEEDS_PER_TRAY]
+        lots = fill(store, specimens // (2 * SEEDS_PER_TRAY * TRAYS_PER_LOT), crops)
+        labels.record(pool, [labels.lot_label(pool, lot, kind, 1) for lot in lots], "benchmark")
+    (recipe := home / "brief.toml").write_text('base = "default"\n[schedule]\nmax_steps = 200\n')
+    started = time.perf_counter()
+    training = subprocess.Popen(
+        [sys.executable, "-m", "herbx", "train", "--recipe", recipe, "--json"],
+        env=os.environ | {"HERBX_HOME": str(home)},
+        stdout=subprocess.DEVNULL,
+    )
+    _, status, usage = os.wait4(training.pid, 0)
+    if status:
+        sys.exit("training failed")
+    seconds = time.perf_counter() - started
+    print(
+        f"{specimens:,} specimens: peak {usage.ru_maxrss / 1e6:.2f} GB, {seconds:.0f} s", flush=True
+    )
+
+
+if __name__ == "__main__":
+    for size in (10_000, 100_000):
+        with tempfile.TemporaryDirectory() as folder:
+            measure(Path(folder), size)
