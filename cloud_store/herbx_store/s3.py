@@ -1,8 +1,10 @@
 """The object store on S3 or a compatible server. Keys come from boto3's usual sources."""
 
 import os
+from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
+from hashlib import md5
 
 import boto3
 from botocore.config import Config
@@ -23,8 +25,13 @@ class S3Objects:
         self._client = boto3.Session().client("s3", endpoint_url=endpoint, config=config)
 
     def put(self, key: str, content: bytes) -> None:
+        # SeaweedFS checks no other checksum, and would store an upload that was cut off after its
+        # headers as an empty object, even over the whole one that a retry has stored meanwhile.
+        checksum = b64encode(md5(content, usedforsecurity=False).digest()).decode()
         with self._reporting(key):
-            self._client.put_object(Bucket=self._bucket, Key=self._prefix + key, Body=content)
+            self._client.put_object(
+                Bucket=self._bucket, Key=self._prefix + key, Body=content, ContentMD5=checksum
+            )
 
     def get(self, key: str, start: int = 0, length: int | None = None) -> bytes:
         if length == 0:  # No HTTP range is empty.

@@ -1,5 +1,7 @@
+import socket
 import subprocess
 import sys
+from urllib.parse import urlsplit
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -61,3 +63,24 @@ def test_object_stores_behave_alike(kind, tmp_path, monkeypatch):
     assert (list(objects.keys("packs/")), list(objects.keys("none/"))) == (["packs/ab/one"], [])
     with pytest.raises(MissingObjectError):
         objects.get("packs/none")
+
+
+def test_an_upload_that_is_cut_off_never_replaces_an_object(monkeypatch):
+    def send_only_the_headers(request, **_):
+        url = urlsplit(request.url)
+        lines = [f"PUT {url.path} HTTP/1.1", f"Host: {url.netloc}"]
+        for name, value in request.headers.items():
+            lines.append(f"{name}: {value.decode() if isinstance(value, bytes) else value}")
+        with socket.create_connection((url.hostname, url.port)) as link:
+            link.sendall("\r\n".join([*lines, "", ""]).encode())
+            assert b"100 Continue" in link.recv(1000)
+            link.shutdown(socket.SHUT_WR)
+            link.makefile("rb").read()
+        raise InterruptedError
+
+    objects = open_objects(*new_bucket(monkeypatch).values())
+    objects.put("packs/ab/one", b"whole")
+    objects._client.meta.events.register("before-send.s3.PutObject", send_only_the_headers)
+    with pytest.raises(InterruptedError):
+        objects.put("packs/ab/one", b"whole")
+    assert objects.get("packs/ab/one") == b"whole"
