@@ -138,6 +138,11 @@ class LotBook:
             if self.has_tray(record.id):
                 return lot
             record = _admitted(record, lot)
+            if lot.check not in (None, self._finished_check(lot.model)):
+                raise RefusedError(
+                    f"lot {lot.reference} was begun under a station check that has since ended:"
+                    " close it, and open it again"
+                )
             earlier = self._prints("trays WHERE lot = ?", lot.id)
             if (repeat := find_repeat(prints, earlier)) is not None:
                 raise RefusedError(f"this is tray {repeat + 1} again: pour new seeds")
@@ -236,6 +241,7 @@ class LotBook:
                 is not None
             ):
                 raise RefusedError("this tray is already in the check: pour new seeds")
+            replaced = (None, self._finished_check(model))
             none = ErrorCounts(of_authentic=VerdictCounts(), of_counterfeit=VerdictCounts())
             so_far = (each.counts for each in self.checks() if each.model.sha256 == model.sha256)
             counts = next(so_far, none).model_dump()
@@ -252,12 +258,19 @@ class LotBook:
                 "INSERT INTO check_trays VALUES (?, ?)", (model.sha256, prints.tobytes())
             )
             for lot in self.open_lots(model.sha256) if done else ():
-                self._save(lot, check=check)
+                if lot.check in replaced:
+                    self._save(lot, check=check)
             return check
 
     def forget_check(self, sha256: str) -> None:
-        """Start over, as after a change of camera or lamp. Lots keep the check that they have."""
+        """Start over, as after a change of camera or lamp.
+
+        An open lot with trays keeps the check, which alone describes them, and takes no more.
+        """
         with self._changing():
+            for lot in self.open_lots(sha256):
+                if lot.check and not lot.trays:
+                    self._save(lot, check=None)
             self._db.execute("DELETE FROM checks WHERE model = ?", (sha256,))
             self._db.execute("DELETE FROM check_trays WHERE model = ?", (sha256,))
 

@@ -121,6 +121,8 @@ class Station:
             upload, lot = encoding.result(), None
             if lot_id:
                 lot = self.lots.add_tray(record, inspection, frame.rgb, crops, upload)
+                sacks = {each.id: each.sack for each in lot.trays}
+                record = record.model_copy(update={"sack": sacks.get(tray_id, sack)})
             else:
                 self.outbox.put_tray(record, crops, upload)
             self._recent.append(_Recent(record, crops, inspection.heatmaps))

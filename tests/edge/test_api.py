@@ -156,6 +156,12 @@ def test_bad_requests_are_told_why_and_store_nothing(api):
     assert unsent(api) == 0
 
 
+def test_a_tray_is_answered_as_it_is_stored(start):
+    api = start()
+    lot = ok(api.post("/lots", json=LOT | {"sacks": 1}))
+    assert ok(api.post(f"/lots/{lot['id']}/trays", content=TRAY))["tray"]["sack"] == 1
+
+
 def test_with_several_models_the_claim_picks_one(home, start):
     install(home / "models", colour_bundle("other", swapped=True))
     api = start()

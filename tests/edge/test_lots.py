@@ -204,6 +204,15 @@ def test_a_station_check_replaces_the_bundles_rates(bench):
     bench.book.forget_check(bench.model.sha256)
     assert bench.open(reference="L-3").check is None
 
+    [empty] = bench.book.search("L-2")
+    assert bench.add(empty, tray(5, 0)).check is None
+    check("authentic", tray(80, 0, 3))
+    mended = check("counterfeit", tray(0, 80, 4))
+    assert bench.book.get(empty.id).check == mended
+    assert bench.book.get(lot.id) == lot  # The mended camera's rates would pass its trays.
+    with pytest.raises(RefusedError, match="check that has since ended"):
+        bench.add(lot, tray(30, 0, 5))
+
 
 def test_search_puts_an_exact_reference_first(bench):
     for reference in ("7", "17", "70%"):
