@@ -5,6 +5,8 @@ Every connection verifies the pinned CA and the host's name. None looks at the s
 
 import ssl
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
@@ -104,14 +106,14 @@ class Identity:
 
     def tls_context(self) -> ssl.SSLContext:
         """For the broker, with the station's certificate."""
-        with self._lock:
+        with self._lock, _writing_to(self._folder):
             context = _pinned(self.credentials.ca)
             context.load_cert_chain(_write_pem(self._folder, self._saved))
             return context
 
     def renew(self) -> None:
-        """Raises `RefusedError` if the station is revoked, `UnavailableError` if it is offline."""
-        with self._lock:
+        """Raises `RefusedError` if revoked, `UnavailableError` if offline or the disk is full."""
+        with self._lock, _writing_to(self._folder):
             if not self.credentials.change_key:
                 self._renew(self._saved.key)
             if self.credentials.change_key:
@@ -133,6 +135,14 @@ class Identity:
         self._saved = saved
         if (new.url, new.ca, new.password) != (old.url, old.ca, old.password):
             self._http = None
+
+
+@contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UnavailableError(f"cannot keep the credentials in {folder}: {error}") from error
 
 
 def _save(folder: Path, saved: _Saved) -> None:

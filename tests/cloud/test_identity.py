@@ -1,3 +1,4 @@
+import errno
 import shutil
 import ssl
 import stat
@@ -90,6 +91,19 @@ def test_a_lost_answer_strands_nobody(cloud, tmp_path, monkeypatch):
     assert station.credentials.login != first.login
     assert station.http.get(TIMESTAMP).status_code == 200
     assert [device.site for device in list_devices(cloud.store)].count("Lossy") == 1
+
+
+def test_a_full_disk_only_postpones_a_renewal(cloud, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    station = enrol(cloud, tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr("herbx_edge.identity.write_durably", full)
+        with pytest.raises(UnavailableError, match="No space left"):
+            station.renew()
+        assert station.tls_context()
+    station.renew()
 
 
 def test_a_new_key_shuts_out_the_old_one(cloud, tmp_path):
