@@ -4,7 +4,6 @@ A revocation list would leave open connections alone. Dropping an access entry d
 """
 
 import logging
-import resource
 import shutil
 import signal
 import socket
@@ -86,9 +85,6 @@ class Mosquitto:
         program = shutil.which("mosquitto") or shutil.which("/usr/sbin/mosquitto")
         if program is None:
             raise RefusedError("mosquitto is not installed: install it, or use the embedded broker")
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 < soft < hard:  # Each station takes a descriptor, and the usual limit is 1,024.
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
         self._cloud = cloud
         self._config = write_config(cloud)
         self._command = [program, "-c", str(self._config)]

@@ -1,7 +1,7 @@
 """Rollouts over the real fleet. The decisions are `herbx_registry.rollouts`; this applies them."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
@@ -16,6 +16,7 @@ from herbx_registry import rollouts as steps
 from herbx_registry.health import Limits, Station
 from herbx_registry.registry import Version
 from herbx_registry.rollouts import Track, Wave
+from herbx_store.schema.devices import devices
 from herbx_store.schema.records import lots, trays
 
 if TYPE_CHECKING:
@@ -74,10 +75,10 @@ def start(
     cloud: "Cloud", version: Version, waves: Sequence[Wave], limits: Limits, actor: str
 ) -> None:
     """With no waves, every station gets the version at once."""
-    stations = fleet(cloud)
+    stations, too_old = fleet(cloud) if waves else [], _unable_to_read(cloud, version)
 
     def begin(track: Track) -> Track:
-        _check_releasable(version, [each for each in stations if each.id not in track.pins])
+        _check_releasable(version, {id_: too_old[id_] for id_ in too_old.keys() - track.pins})
         return steps.start(track, version.sha256, waves, limits, stations)
 
     stages: JsonValue = [str(wave) for wave in waves]
@@ -96,10 +97,10 @@ def steer(cloud: "Cloud", name: str, action: Action, actor: str, reason: str = "
 
 def pin(cloud: "Cloud", version: Version, device: str, actor: str, reason: str = "") -> None:
     """Keep a station on one version, whatever is rolled out."""
-    stations = [each for each in fleet(cloud) if each.id == device]
-    if not stations:
+    if not any(each.id == device for each in fleet(cloud)):
         raise RefusedError(f"there is no station {device!r}: see herbx device list")
-    _check_releasable(version, stations)
+    too_old = _unable_to_read(cloud, version)
+    _check_releasable(version, {id_: too_old[id_] for id_ in too_old.keys() & {device}})
     decide = partial(steps.pin, device=device, sha256=version.sha256)
     _apply(cloud, version.name, decide, actor, "pin", reason, version.sha256, device=device)
 
@@ -184,15 +185,23 @@ def _apply(
         change.record(actor, action, reason, name, subject, **details)
 
 
-def _check_releasable(version: Version, stations: Sequence[Station]) -> None:
+def _unable_to_read(cloud: "Cloud", version: Version) -> dict[str, str]:
+    """Sites by station. The database picks them, so that a large fleet slows no release."""
+    readable = devices.c.status[("releases", "bundle_format")].as_integer()
+    query = select(devices.c.id, devices.c.site).where(readable < version.manifest.format)
+    with cloud.store.read() as connection:
+        return {row.id: row.site for row in connection.execute(query.filter_by(revoked_at=None))}
+
+
+def _check_releasable(version: Version, too_old: Mapping[str, str]) -> None:
     if version.state == "recalled":
         raise RefusedError(f"{version} was recalled, for good: release another version")
     if version.state == "registered":
         raise RefusedError(f"{version} is not approved: run herbx model approve first")
-    needed = version.manifest.format
-    if old := [each for each in stations if each.status and each.status.bundle_format < needed]:
+    if too_old:
+        (device, site), needed = min(too_old.items()), version.manifest.format
         raise RefusedError(
-            f"{len(old)} stations, such as {old[0].id} at {old[0].site}, cannot read bundle "
+            f"{len(too_old)} stations, such as {device} at {site}, cannot read bundle "
             f"format {needed}: upgrade their agents, or pin them to the version that they run"
         )
 

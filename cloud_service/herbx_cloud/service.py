@@ -1,6 +1,7 @@
 """The running cloud: any of its roles in one process, each a thread around one repeated step."""
 
 import logging
+import resource
 import socket
 import threading
 import time
@@ -38,6 +39,10 @@ class Service:
         self._stepped_at: dict[str, float] = {}
 
     def __enter__(self) -> "Service":
+        # A station takes a descriptor in the broker and one in the api; the usual limit is 1,024.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 < soft < hard:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
         with ExitStack() as self._stack:
             self._stack.enter_context(self._cloud.in_use())
             self._cloud.certify_server()

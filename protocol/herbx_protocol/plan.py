@@ -126,7 +126,7 @@ class Comparison(Message):
 
 
 class ReleaseStatus(Message):
-    bundle_format: int = BUNDLE_FORMAT
+    bundle_format: int = Field(default=BUNDLE_FORMAT, ge=0, lt=2**31)
     """The newest bundle format that this agent reads."""
     plan_serial: NonNegativeInt = 0
     serving: tuple[Serving, ...] = ()

@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import resource
+import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -44,8 +46,13 @@ def test_the_compose_files_services_take_a_tray(tmp_path, monkeypatch):
         commands = [services[name]["command"] for name in ("broker", "api", "ingest")]
         options = {"stdout": subprocess.PIPE, "env": os.environ}
         started = [running([sys.executable, "-m", *command], **options) for command in commands]
+        limits = _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard))  # As under systemd.
         processes = list(map(stack.enter_context, started))
         assert all(b"is up" in process.stdout.readline() for process in processes)
+        allowed = {resource.prlimit(each.pid, resource.RLIMIT_NOFILE)[0] for each in processes}
+        assert allowed == {min(hard, 65_536)}
         token = herbx("device", "token", "Incheon")
         with Sender(Identity.enrol(token, tmp_path), tmp_path) as sender:
             sender.outbox.put_tray(*(sent := tray()))
@@ -55,6 +62,36 @@ def test_the_compose_files_services_take_a_tray(tmp_path, monkeypatch):
     assert (status["trays"], status["frames"], status["damaged_packs"]) == (1, 1, 0)
     listed = json.loads(herbx("cloud", "trays", "--json"))
     assert (listed["id"], listed["crops"], listed["frame"]) == (sent[0].id, 3, True)
+
+
+def validate(name, *words, **options):
+    run = subprocess.run([program(name), *words], capture_output=True, text=True, **options)
+    return run.returncode, run.stderr
+
+
+def test_compose_accepts_its_file_but_not_without_a_password():
+    command = ("docker-compose", "--file", ROOT / "docker/compose.yaml", "--env-file", os.devnull)
+    named = {"PUBLIC_NAME": "cloud.example"}
+    assert validate(*command, "config", env=named | {"POSTGRES_PASSWORD": "x"}) == (0, "")
+    assert "choose a password" in validate(*command, "config", env=named)[1]
+
+
+def test_promtool_accepts_the_configuration_and_the_alerts_fire(herbx_home, tmp_path):
+    folder = shutil.copytree(ROOT / "infra/prometheus", tmp_path / "prometheus")
+    (cloud := new_cloud(herbx_home)).certify_server()
+    for path in (cloud.authority.ca_file, cloud.authority.metrics_token_file):
+        shutil.copy(path, folder)
+    assert validate("promtool", "check", "config", "prometheus.yml", cwd=folder) == (0, "")
+    assert validate("promtool", "test", "rules", "alerts.test.yml", cwd=folder) == (0, "")
+
+
+def test_systemd_accepts_the_units_without_a_warning(tmp_path):
+    for unit in (ROOT / "infra/systemd").glob("*.service"):
+        text = unit.read_text().replace("/opt/herbx", sys.prefix)  # The program must exist.
+        (tmp_path / unit.name).write_text(text)
+    units = [str(path).replace("@.", "@1.") for path in tmp_path.iterdir()]
+    assert len(units) == 3
+    assert validate("systemd-analyze", "verify", *units) == (0, "")
 
 
 def test_init_writes_the_broker_files_that_infra_shows(herbx_home, monkeypatch):
