@@ -1,6 +1,7 @@
 """Honest probabilities and referral thresholds, from seeds that the network did not learn from."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -20,7 +21,9 @@ TARGET_MISSED = 0.01
 TARGET_FALSE_ALARMS = 0.015
 
 _MOST_SEEDS = 500
-_LEAST_AUTHENTIC, _LEAST_COUNTERFEIT, _CAUTIOUS = 0.75, 0.6, 0.95
+_LEAST_AUTHENTIC, _LEAST_COUNTERFEIT, _CAUTIOUS = 0.9, 0.6, 0.95
+_USUAL_TEMPERATURE, _TEMPERATURE_SPREAD = 0.6, 0.5
+"""Focal loss leaves a network less sure than it should be. The spread is of the logarithm."""
 
 
 def set_aside(examples: Sequence[Example], seed: int) -> tuple[list[Example], list[Example]]:
@@ -55,7 +58,8 @@ def calibrate(
     # A lot may be any mixture, so neither side counts for more by being common in the pool.
     real = targets == authentic
     weights = np.where(real, 1 / real.sum(), 1 / (~real).sum())
-    temperature = _temperature(logits, targets, weights, np.array(seeds))
+    # Seeds of one lot are alike, so each counts as half of an independent one.
+    temperature = _temperature(logits, targets, weights * sum(seeds) / 4)
     belief = softmax(logits, temperature)[:, authentic]
     scarce = _CAUTIOUS if min(seeds) < ENOUGH_SEEDS else 0
     return Thresholds(
@@ -67,22 +71,15 @@ def calibrate(
     )
 
 
-def _temperature(
-    logits: Floats,
-    targets: NDArray[np.int64],
-    weights: NDArray[np.float64],
-    seeds: NDArray[np.int64],
-) -> float:
-    """The most likely one. Targets are a little short of certain, as Platt advises, or a
-    set without errors would drive it to zero."""
-    doubt = (0.25 / (seeds + 1))[targets, None]
-    is_true = np.eye(len(seeds))[targets]
-    wanted = is_true * (1 - doubt) + (1 - is_true) * doubt / (len(seeds) - 1)
+def _temperature(logits: Floats, targets: NDArray[np.int64], weights: NDArray[np.float64]) -> float:
+    """The most probable one. Without a prior, a set with no errors would drive it to zero."""
 
-    def loss(temperature: float) -> float:
-        return float(-weights @ (wanted * np.log(softmax(logits, temperature) + 1e-12)).sum(axis=1))
+    def cost(temperature: float) -> float:
+        truth = softmax(logits, temperature)[np.arange(len(targets)), targets]
+        prior = (math.log(temperature / _USUAL_TEMPERATURE) / _TEMPERATURE_SPREAD) ** 2 / 2
+        return float(prior - weights @ np.log(truth + 1e-12))
 
-    return float(min(np.geomspace(0.05, 20, 121).tolist(), key=loss))
+    return float(min(np.geomspace(0.05, 20, 121).tolist(), key=cost))
 
 
 def _threshold(

@@ -11,7 +11,6 @@ import numpy as np
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.manifest import Lineage, Manifest, Preprocessing, Thresholds
 from herbx_protocol.verdicts import Prediction
-from herbx_trainer.augmentation import augment
 from herbx_trainer.calibration import ENOUGH_SEEDS, calibrate, set_aside
 from herbx_trainer.export import Exported, export
 from herbx_trainer.fitting import fit
@@ -24,13 +23,11 @@ from herbx_vision.backends import Backend
 from herbx_vision.backends.onnx_runtime import OnnxRuntime
 from herbx_vision.bundle import Bundle
 from herbx_vision.inputs import to_input
-from herbx_vision.outputs import Outputs
 from herbx_vision.scoring import score
 from herbx_vision.verdicts import VerdictRule
 
 LEAST_SEEDS = 15
 """Of each class, besides those held out for testing."""
-_CALIBRATION_VIEWS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +67,7 @@ def train(
     samples = [to_input(learning.cutout(index), preprocessing) for index in learning.sample(16)]
     graph, reference = export(Exported(classifier, novelty), np.stack(samples))
     backend = OnnxRuntime(graph.onnx())
-    thresholds = _calibrate(backend, calibrating, preprocessing, recipe, seed)
+    thresholds = _calibrate(backend, calibrating, preprocessing)
     thresholds = thresholds.model_copy(update={"distance": limit})
 
     rule = VerdictRule(source.classes, source.authentic, thresholds)
@@ -122,21 +119,15 @@ def _divide(source: Source, recipe: Recipe, seed: int) -> tuple[Seeds, Seeds, Se
     return Seeds(source, learning), Seeds(source, calibrating), held_out
 
 
-def _calibrate(
-    backend: Backend, seeds: Seeds, preprocessing: Preprocessing, recipe: Recipe, seed: int
-) -> Thresholds:
-    """On each seed as it is and, if the recipe trains for the field, through other cameras."""
-    rng = np.random.default_rng([seed, 3])
-    views = _CALIBRATION_VIEWS if recipe.augmentation.field else 1
-    logits = np.empty((len(seeds), views, len(seeds.source.classes)), np.float32)
+def _calibrate(backend: Backend, seeds: Seeds, preprocessing: Preprocessing) -> Thresholds:
+    """On each seed as it lay and with its other end first, which steadies a small set."""
+    logits = np.empty((len(seeds), 2, len(seeds.source.classes)), np.float32)
     for index in range(len(seeds)):
-        cutout = seeds.cutout(index)
-        others = (augment(cutout, preprocessing, recipe.augmentation, rng) for _ in range(1, views))
-        outputs: Outputs = backend.run(np.stack([to_input(cutout, preprocessing), *others]))
-        logits[index] = outputs.logits
+        crop = to_input(seeds.cutout(index), preprocessing)
+        logits[index] = backend.run(np.stack([crop, crop[::-1, ::-1]])).logits
     authentic = seeds.source.classes.index(seeds.source.authentic)
     flat = logits.reshape(-1, logits.shape[-1])
-    return calibrate(flat, seeds.targets.repeat(views), seeds.counts, authentic)
+    return calibrate(flat, seeds.targets.repeat(2), seeds.counts, authentic)
 
 
 def _caveats(source: Source, recipe: Recipe, calibrating: Seeds) -> tuple[str, ...]:
