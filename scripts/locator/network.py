@@ -44,6 +44,28 @@ class UNet(nn.Module):
         self.up = nn.ModuleList(_Conv(a, a) for a, _ in reversed(steps))
         self.head = nn.Conv2d(_WIDTHS[0], 4, 1)
 
+    def adopt(self, convolutions: list[tuple[Tensor, Tensor]], pixels: Tensor) -> None:
+        """Take the kernels and biases of an export, unfolding its batch norms on `pixels`."""
+        remaining = iter(convolutions)
+
+        def unfold(conv: nn.Module, inputs: tuple[Tensor]) -> None:
+            assert isinstance(conv, _Conv)
+            kernel, bias = next(remaining)
+            output = functional.conv2d(
+                inputs[0], kernel, bias, conv.stride, (conv.shape[1] - 1) // 2
+            )
+            conv.matrix.copy_(3 * functional.normalize(kernel.permute(0, 2, 3, 1).flatten(1)))
+            conv.norm.weight.copy_(output.std((0, 2, 3)))
+            conv.norm.bias.copy_(output.mean((0, 2, 3)))
+
+        convs = [module for module in self.modules() if isinstance(module, _Conv)]
+        hooks = [conv.register_forward_pre_hook(unfold) for conv in convs]
+        with torch.no_grad():
+            self(pixels)
+        self.head.load_state_dict(dict(zip(("weight", "bias"), next(remaining), strict=True)))
+        for hook in hooks:
+            hook.remove()
+
     def forward(self, pixels: Tensor) -> Tensor:
         planes = pixels.permute(0, 3, 1, 2).float()
         # Centred logarithms: exposure and white balance drop out, and a shadow is an offset.

@@ -37,6 +37,14 @@ def render_tray(rng: Generator, side: int = TRAY_PX, width_px: float | None = No
         ranges_px = [(2.5, 11), (11, 44), (44, 100), (100, 230)]
         width_px = log_uniform(rng, *ranges_px[rng.choice(4, p=[0.17, 0.7, 0.09, 0.04])])
     pile = _Pile(rng, side, dust_px=width_px / 5)
+    if 6 < width_px < 50 and rng.random() < 0.16:  # Roots whose ends are out of sight.
+        root = replace(invent_species(rng), shape="root")
+        if rng.random() < 0.5:
+            root = replace(root, marks=frozenset())
+        sprite = draw_sprite(rng, root, width_px, 1.8 * side)
+        for _ in range(rng.integers(1, 4)):
+            pile.drop(sprite, False, 0)
+        return pile.photograph(width_px)
     if rng.random() < 0.38:
         pile.add_clutter()
     sprites = _sprites(rng, width_px, max(side, 1.6 * width_px))
@@ -200,10 +208,11 @@ class _Pile:
         light = np.array([slant * math.cos(turn), slant * math.sin(turn), math.sqrt(1 - slant**2)])
         halfway = light + np.array([0, 0, 1])
         facing = normals(np.ascontiguousarray(self.paint[..., 3]))
-        ambient = rng.uniform(0.25, 1)
+        flat = rng.random() < 0.15  # A light box so even that nothing has shading or a shadow.
+        ambient = 1.05 if flat else rng.uniform(0.25, 1)
         diffuse = ambient + (1.08 - ambient) * (facing @ light.astype(np.float32)).clip(0, 1)
         mirror = (facing @ (halfway / np.linalg.norm(halfway)).astype(np.float32)).clip(0.5, 1)
-        gloss = rng.random() ** 2 * 0.8 * mirror ** log_uniform(rng, 8, 120)
+        gloss = (not flat) * rng.random() ** 2 * 0.8 * mirror ** log_uniform(rng, 8, 120)
         # Where objects meet, each keeps some light from the other.
         ring = np.ones((3, 3), np.uint8)
         seam = (cv2.dilate(self.labels, ring) != self.labels) & (self.labels > 0)
@@ -216,7 +225,7 @@ class _Pile:
 
         ground = self.tray * (1 - alpha)[..., None]
         for reach in (rng.uniform(0, 0.15), rng.uniform(0.1, 0.8), rng.uniform(-0.6, 0.6)):
-            if rng.random() < (0.75 if reach > 0 else 0.25):
+            if not flat and rng.random() < (0.75 if reach > 0 else 0.25):
                 x, y = -light[:2] * reach * width_px
                 cast = cv2.warpAffine(alpha, np.array([[1, 0, x], [0, 1, y]]), alpha.shape)
                 box = (1 + 2 * round(width_px * log_uniform(rng, 0.02, 0.25)),) * 2

@@ -130,7 +130,7 @@ def _outline(rng: Generator, species: Species) -> Floats:
 def _root(rng: Generator) -> list[Floats]:
     """A crooked, knobbly stem with up to three branches, each of them one polygon."""
     limbs, start, heading = [], np.zeros(2), 0.0
-    length, girth = log_uniform(rng, 5, 22), 1.0
+    length, girth = log_uniform(rng, 6, 40), 1.0
     stem = None
     for _ in range(rng.choice([1, 1, 2, 3, 4])):
         headings = heading + np.cumsum(
@@ -138,7 +138,9 @@ def _root(rng: Generator) -> list[Floats]:
         )
         steps = np.stack([np.cos(headings), np.sin(headings)], 1)
         spine = start + np.cumsum(steps * length / 24, 0) - steps[0] * length / 24
-        knobs = np.interp(range(24), np.linspace(0, 23, 7), rng.normal(1, rng.uniform(0, 0.22), 7))
+        knobs = np.interp(
+            range(24), np.linspace(0, 23, 7), rng.normal(1, 0.22 * rng.random() ** 2, 7)
+        )
         radii = girth * knobs.clip(0.55, 1.5) * np.linspace(1, rng.uniform(0.45, 1), 24)
         radii[[0, -1]] *= rng.uniform(0.4, 1)
         sideways = steps[:, ::-1] * [-1, 1] * radii[:, None]

@@ -5,10 +5,13 @@ python -m scripts.locator.train
 
 import argparse
 import math
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnxruntime
 import torch
 from numpy.random import Generator
 from torch import Tensor
@@ -19,6 +22,8 @@ from herbx_vision.arrays import Pixels
 from scripts.locator.batches import Renders, finder_batch, outliner_batch, render
 from scripts.locator.network import UNet
 from scripts.locator.scenes import WIDTH_LEVELS
+
+SHIPPED = Path(herbx_vision.__path__[0]) / "locator"
 
 
 def finder_loss(maps: Tensor, truth: Tensor) -> Tensor:
@@ -48,12 +53,13 @@ def fit(
     renders: Renders,
     rng: Generator,
     steps: int,
+    pace: float = 1,
 ) -> None:
     matrices = [weight for weight in network.parameters() if weight.ndim == 2]
     others = [weight for weight in network.parameters() if weight.ndim != 2]
     optimisers = [
-        torch.optim.Muon(matrices, lr=0.02, weight_decay=0.02, momentum=0.9),
-        torch.optim.AdamW(others, lr=0.006, weight_decay=0, fused=True),
+        torch.optim.Muon(matrices, lr=0.02 * pace, weight_decay=0.02, momentum=0.9),
+        torch.optim.AdamW(others, lr=0.006 * pace, weight_decay=0, fused=True),
     ]
     schedules = [
         torch.optim.lr_scheduler.LambdaLR(
@@ -97,10 +103,23 @@ def export(network: UNet, path: Path) -> None:
     program.save(path, external_data=False)
 
 
+def convolutions_of(path: Path) -> list[tuple[Tensor, Tensor]]:
+    """Kernels and biases in order, once ONNX Runtime has folded every batch norm into them."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    with tempfile.NamedTemporaryFile(suffix=".onnx") as folded:
+        options.optimized_model_filepath = folded.name
+        onnxruntime.InferenceSession(path, options)
+        graph = onnx.load(folded.name).graph
+    held = {one.name: torch.tensor(onnx.numpy_helper.to_array(one)) for one in graph.initializer}
+    return [(held[one.input[1]], held[one.input[2]]) for one in graph.node if one.op_type == "Conv"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path(herbx_vision.__path__[0]) / "locator")
+    parser.add_argument("--out", type=Path, default=SHIPPED)
     parser.add_argument("--effort", type=float, default=1, help="multiplies scenes and steps")
+    parser.add_argument("--tune", choices=["finder", "outliner"], help="go on training this one")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(0)
@@ -111,7 +130,13 @@ def main() -> None:
         ("outliner", outliner_batch, outliner_loss, 6_000),
     ):
         network = UNet(outliner=name == "outliner")
-        fit(network, batch, loss_of, renders, rng, math.ceil(steps * options.effort))
+        if options.tune == name:
+            pixels = np.concatenate([batch(rng, renders)[0][:, :64, :64] for _ in range(20)])
+            network.adopt(convolutions_of(SHIPPED / f"{name}.onnx"), torch.from_numpy(pixels))
+        elif options.tune:
+            continue
+        pace = 0.25 if options.tune else 1
+        fit(network, batch, loss_of, renders, rng, math.ceil(steps * options.effort), pace)
         export(network, options.out / f"{name}.onnx")
 
 

@@ -1,14 +1,17 @@
 """Find every object in a frame, whatever the tray, the light and the scale, with no settings."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from statistics import median_low
 
+import cv2
 import numpy as np
 
 from herbx_protocol.verdicts import Box, Reason
 from herbx_vision.arrays import Mask, Pixels
 from herbx_vision.locator.finder import find
 from herbx_vision.locator.networks import Pyramid
-from herbx_vision.locator.outliner import outline
+from herbx_vision.locator.outliner import filled, outline
 from herbx_vision.specimens import Specimen
 
 _CUT_CHORD = 0.5
@@ -22,7 +25,7 @@ def locate(frame_rgb: Pixels) -> list[Specimen]:
         Specimen(box, mask, doubt_about(frame_rgb, box, mask, sighting.entangled))
         for sighting, box, mask in outline(frame, find(frame))
     ]
-    return in_reading_order(_once_each(specimens, frame))
+    return in_reading_order(_doubting_pairs(list(_once_each(specimens, frame))))
 
 
 def _once_each(specimens: list[Specimen], frame: Pyramid) -> Iterator[Specimen]:
@@ -36,6 +39,28 @@ def _once_each(specimens: list[Specimen], frame: Pyramid) -> Iterator[Specimen]:
         if np.count_nonzero(here & cells) <= 0.6 * np.count_nonzero(cells):
             here |= cells
             yield specimen
+
+
+def _doubting_pairs(specimens: list[Specimen]) -> Iterator[Specimen]:
+    """Among smooth seeds, a much larger one with a waist is two. Among roots it is one more."""
+    areas = [np.count_nonzero(specimen.mask) for specimen in specimens]
+    whole = [area for area, one in zip(areas, specimens, strict=True) if one.doubt != "cut-off"]
+    if not whole:
+        yield from specimens
+        return
+    typical = median_low(whole)
+    smooth = not _has_waist(specimens[areas.index(typical)].mask)
+    for specimen, area in zip(specimens, areas, strict=True):
+        pair = smooth and area > 1.35 * typical and _has_waist(specimen.mask)
+        yield replace(specimen, doubt=specimen.doubt or "not-separable") if pair else specimen
+
+
+def _has_waist(mask: Mask) -> bool:
+    """Whether the outline has two notches or more."""
+    [contour], _ = cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    hollows = (filled(cv2.convexHull(contour))[1] & ~mask).view(np.uint8)
+    areas = cv2.connectedComponentsWithStats(hollows, connectivity=4)[2][1:, cv2.CC_STAT_AREA]
+    return bool(np.count_nonzero(areas > 0.006 * np.count_nonzero(mask)) >= 2)
 
 
 def doubt_about(frame_rgb: Pixels, box: Box, mask: Mask, entangled: bool) -> Reason | None:

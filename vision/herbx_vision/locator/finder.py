@@ -24,7 +24,7 @@ CRUMB_SHARE = 0.05
 _FIRST_LOOK_PX, _SEARCH_PX, _LARGEST_LOOK_PX = 128, 512, 2048
 _GOOD_WIDTHS_PX, _AIMED_WIDTH_PX = (18, 56), 23
 _SMALLEST_HEAP = 5
-_SURE_LOGIT = 1.1
+_SURE_LOGIT, _EDGE_LOGIT = 1.1, 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,12 +52,14 @@ def _looks(frame: Pyramid) -> list[Floats]:
         return [maps]
     # From afar, small seeds are invisible, and a heap of them is one large, spotted seed.
     closer = _look(frame, search_px)
-    small = (closer[0] > 0) & (_widths(closer) < 0.45 * _small_width(maps))
+    far_smaller = 0.45 * _small_width(maps)
+    small = (closer[0] > 0) & (_widths(closer) < far_smaller)
     pieces, _ = cv2.connectedComponents((small & (closer[1] > _SURE_LOGIT)).astype(np.uint8))
     heaped = pieces > _SMALLEST_HEAP and small.mean() > 0.35 * np.mean(maps[0] > 0)
-    if heaped or (small.any() and math.isinf(_small_width(maps))):
+    if heaped or (small.any() and math.isinf(far_smaller)):
         return [_settled(frame, closer)]
-    known = cv2.dilate((maps[0] > 0).astype(np.uint8), np.ones((3, 3), np.uint8))
+    large = (maps[0] > 0) & (_widths(maps) > far_smaller)
+    known = cv2.dilate(large.astype(np.uint8), np.ones((3, 3), np.uint8))
     closer[1][~small | (cv2.resize(known, small.shape[::-1]) > 0)] = -np.inf
     return [maps, closer]
 
@@ -67,20 +69,24 @@ def _sightings(frame: Pyramid, maps: Floats) -> list[Sighting]:
     rows, columns = body.shape
     cell_px = (frame.width / columns, frame.height / rows)
     widths_px = _widths(maps) * max(frame.width, frame.height)
+    # A sliver at the frame's edge has its core outside. Without one, its neighbour would claim it.
+    edge = np.pad(np.zeros((rows - 2, columns - 2), np.bool_), 1, constant_values=True)
+    core = core + _EDGE_LOGIT * (edge & (body > _SURE_LOGIT)).astype(np.float32)
     _, cores = cv2.connectedComponents((core > 0).astype(np.uint8), connectivity=4)
     areas = np.bincount(cores.ravel())
     typical_px = np.bincount(cores.ravel(), widths_px.ravel()) / areas.clip(1)
     # A true core is about half as wide as its object. Far smaller ones are specks of doubt.
     real = areas * cell_px[0] * cell_px[1] > 0.03 * typical_px**2
+    real &= np.bincount(cores.ravel(), maps[1].ravel() > _SURE_LOGIT) > 0
     real[0] = False
     if not real.any():
         return []
-    cores = np.where(real[cores], cores, 0)
+    cores = np.where(real[cores] | edge, cores, 0)
     owners = _owners(cores, body > 0, typical_px / max(cell_px))
     joined = _close_calls(core, cores, areas)
 
     sightings = []
-    for number, (top, bottom, left, right) in _extents(owners).items():
+    for number, (top, bottom, left, right) in _extents(owners * real[owners]).items():
         here = np.s_[top:bottom, left:right]
         buried = piled[here][cores[here] == number].mean() > 0
         width_px, entangled = float(typical_px[number]), bool(buried or joined[number])
