@@ -49,7 +49,7 @@ def free_ports(count):
         return [listener.getsockname()[1] for listener in held]
 
 
-def wait_for(condition, timeout_s=60, ignoring=()):
+def wait_for(condition, timeout_s=60, ignoring=(), every_s=0.03):
     """The first true value of `condition()`. Exceptions in `ignoring` count as false."""
     deadline = time.monotonic() + timeout_s
     while True:
@@ -60,7 +60,7 @@ def wait_for(condition, timeout_s=60, ignoring=()):
             if time.monotonic() > deadline:
                 raise
         assert time.monotonic() < deadline, f"still not so after {timeout_s} s"
-        time.sleep(0.03)
+        time.sleep(every_s)
 
 
 @contextmanager
@@ -76,6 +76,16 @@ def running(command, stop=signal.SIGTERM, **options):
 @contextmanager
 def postgres():
     """Yields a function that makes an empty database and returns its URL."""
+    import psycopg
+
+    with postgres_cluster() as (serve, options, create), running(serve, signal.SIGQUIT, **options):
+        wait_for(create, ignoring=psycopg.OperationalError)
+        yield create
+
+
+@contextmanager
+def postgres_cluster():
+    """Yields the command and `Popen` options that serve it, and the function of `postgres`."""
     import psycopg
 
     initdb, server = program("initdb"), program("postgres")
@@ -98,9 +108,7 @@ def postgres():
         create = [initdb, "-D", "data", "-U", "herbx", "-A", "trust", "-E", "UTF8", "--no-sync"]
         subprocess.run([*create, "--locale=C"], check=True, **options)
         serve = [server, "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", ""]
-        with running(serve, signal.SIGQUIT, **options):
-            wait_for(create_database, ignoring=psycopg.OperationalError)
-            yield create_database
+        yield serve, options, create_database
     finally:
         shutil.rmtree(folder)
 

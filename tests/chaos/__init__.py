@@ -1,0 +1,1 @@
+"""The production stack under seeded faults. See docs/chaos.md."""
