@@ -18,11 +18,11 @@ from herbx_trainer.seeds import Report, Seeds
 from herbx_trainer.trunks import Stages, timm_backbone
 from herbx_vision.inputs import to_input
 
-REFERRED_SHARE = 0.025
-"""Of true seeds, seen through all manner of cameras."""
+REFERRED_SHARE = 0.05
+"""Of true seeds through the harsh cameras of augmentation. An ordinary camera loses about 1%."""
 
 _STRIDES = (4, 8, 16)
-_SHRINKAGE = 0.03
+_SHRINKAGE = 0.5
 _FOLDS = 5
 _BATCH = 16
 
