@@ -41,12 +41,14 @@ def inspect(
     backend: Annotated[
         str, typer.Option(help="auto, tensorrt, onnxruntime-cuda or onnxruntime-cpu.")
     ] = "auto",
+    rembg: Annotated[bool, typer.Option("--rembg", help="Locate with rembg's u2net.")] = False,
 ) -> None:
     """Find every seed in the photos and call it authentic, counterfeit or refer."""
     from herbx_vision.bundle import Bundle
     from herbx_vision.durable import write_durably
     from herbx_vision.model import Model
     from herbx_vision.photos import find_photos, read_photo
+    from herbx_vision.rembg_locator import locate_with_rembg
 
     reports = {path: lot_text.report_format(path) for path in report or ()}
     views = _views(view, explain)
@@ -67,7 +69,7 @@ def inspect(
     for number, path in enumerate(photos, 1):
         try:
             frame_rgb = read_photo(path)
-            inspection = model.inspect(frame_rgb)
+            inspection = model.inspect(frame_rgb, locate_with_rembg(frame_rgb) if rembg else None)
         except RefusedError as error:
             errors.append(f"{path}: {str(error).removeprefix(f'{path}: ')}")
             if as_json:
