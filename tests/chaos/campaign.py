@@ -56,6 +56,10 @@ class Campaign:
             restore = f", {faults.RESTORE}" * round_.restore
             _say(f"round {number}/{len(rounds)}: {kinds}{restore}: {progress} stored")
         self._await_work(0)
+        time.sleep(2)  # libfaketime notices a change only then, and trays must meet the last too.
+        for inspector in self.inspectors:
+            inspector.quota = inspector.answered + 3
+        self._await_work(0)
         self.stop()
 
     def stop(self):
