@@ -120,7 +120,11 @@ class Recipe(Section):
     @classmethod
     def load(cls, name_or_path: str) -> "Recipe":
         """A built-in recipe by name, or a TOML file, which may name a built-in as its `base`."""
-        path = Path(name_or_path) if name_or_path.endswith(".toml") else _built_in(name_or_path)
+        path = (
+            Path(name_or_path)
+            if name_or_path.lower().endswith(".toml")
+            else _built_in(name_or_path)
+        )
         return cls._validate(_read(path) | {"name": path.stem}, str(path))
 
     def changed(self, changes: dict[str, Any]) -> "Recipe":
