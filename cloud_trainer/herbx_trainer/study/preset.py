@@ -43,7 +43,11 @@ class Preset(Section):
     def load(cls, name_or_path: str, changes: dict[str, Any]) -> "Preset":
         """A built-in preset by name, or a TOML file, whose recipe files lie relative to it."""
         built_in = {path.stem: path for path in sorted(_HERE.glob("presets/*.toml"))}
-        path = Path(name_or_path) if name_or_path.endswith(".toml") else built_in.get(name_or_path)
+        path = (
+            Path(name_or_path)
+            if name_or_path.lower().endswith(".toml")
+            else built_in.get(name_or_path)
+        )
         if path is None:
             raise RefusedError(
                 f"no preset {name_or_path!r}: give a .toml file or one of {list(built_in)}"
@@ -54,7 +58,9 @@ class Preset(Section):
             raise RefusedError(f"preset {name_or_path}: {describe(error.errors())}") from error
         if "recipes" in changes:
             return preset
-        named = (str(path.parent / at) if at.endswith(".toml") else at for at in preset.recipes)
+        named = (
+            str(path.parent / at) if at.lower().endswith(".toml") else at for at in preset.recipes
+        )
         return preset.model_copy(update={"recipes": tuple(named)})
 
     def load_recipes(self) -> list[Recipe]:
