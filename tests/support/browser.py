@@ -1,0 +1,53 @@
+"""Headless Chromium. A console error, or a request to any host but loopback, fails the test."""
+
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support import needs
+
+_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+]
+_PATIENCE_MS = 60_000
+
+
+@contextmanager
+def open_page(width=1280, height=800, refusals=(), **context):
+    """Yields a Playwright page; `context` goes to `new_context`.
+
+    Chromium logs each 4xx or 5xx answer as an error: `refusals` lists the statuses that the test
+    provokes on purpose.
+    """
+    faults = []
+
+    def note_message(message):
+        meant = any(f"status of {status}" in message.text for status in refusals)
+        if message.type == "error" and not meant:
+            faults.append(f"{message.text} at {message.location['url']}")
+
+    def note_request(request):
+        if urlsplit(request.url).hostname not in (None, "127.0.0.1", "localhost"):
+            faults.append(f"a request to {request.url}")
+
+    chromium = needs.program("chromium")
+    expect.set_options(timeout=_PATIENCE_MS)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=_FLAGS)
+        try:
+            window = browser.new_context(viewport={"width": width, "height": height}, **context)
+            window.set_default_timeout(_PATIENCE_MS)
+            window.on("console", note_message)
+            window.on("weberror", lambda error: faults.append(str(error.error)))
+            window.on("request", note_request)
+            yield window.new_page()
+        finally:
+            browser.close()
+    assert faults == []
