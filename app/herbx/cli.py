@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from herbx.commands import agent, cloud, device, lot, model, pool, rollout
+from herbx.commands import account, agent, cloud, device, lot, model, pool, rollout
 from herbx.commands.demo import demo
 from herbx.commands.evaluate import audit, evaluate
 from herbx.commands.inspect import inspect
@@ -22,8 +22,8 @@ _MODULES_BY_EXTRA = {
         "prometheus_client", "pydantic_settings", "securesystemslib", "tuf", "uvicorn",
     },
     "cloud": {
-        "alembic", "amqtt", "boto3", "botocore", "dask", "distributed", "matplotlib", "mlflow",
-        "onnx", "psycopg", "sqlalchemy", "timm", "torch",
+        "alembic", "amqtt", "argon2", "boto3", "botocore", "dask", "distributed", "matplotlib",
+        "mlflow", "onnx", "psycopg", "sqlalchemy", "timm", "torch",
     },
 }
 # fmt: on
@@ -37,7 +37,7 @@ app = typer.Typer(
 )
 for _command in (demo, train, locate, inspect, evaluate, audit, study):
     app.command()(_command)
-for _group in (cloud, device, pool, model, rollout, agent, lot):
+for _group in (cloud, account, device, pool, model, rollout, agent, lot):
     app.add_typer(_group.app, name=_group.__name__.rpartition(".")[2])
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from herbx_registry.registry import Registry
 
 PASSPHRASE = "HERBX_APPROVAL_PASSPHRASE"
+PASSWORD = "HERBX_PASSWORD"
 
 
 def version_number(text: str) -> int:
@@ -49,6 +50,10 @@ def passphrase(registry: "Registry") -> str:
     if registry.needs_first_passphrase():
         return ask_secret(PASSPHRASE, "Choose a passphrase for the approval key", twice=True)
     return ask_secret(PASSPHRASE, "Approval passphrase")
+
+
+def new_password(account: str) -> str:
+    return ask_secret(PASSWORD, f"Choose a console password for {account}", twice=True)
 
 
 def ask_secret(variable: str, prompt: str, twice: bool = False) -> str:

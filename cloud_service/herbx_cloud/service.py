@@ -7,15 +7,21 @@ import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from herbx_cloud.bus import Bus
 from herbx_cloud.cloud import Cloud
+from herbx_cloud.drift import watch
 from herbx_cloud.fleet import record_statuses
 from herbx_cloud.ingest import Delivery, ingest
 from herbx_protocol import topics
 from herbx_protocol.errors import HerbxError, RefusedError, UnavailableError
 from herbx_protocol.receipts import Announcement
 from herbx_store.restores import gaps, on_hold
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +32,17 @@ _STUCK_AFTER_S = 300
 class Service:
     """Enter and leave it on the main thread. A fleet runs one broker, one api and any ingests."""
 
-    def __init__(self, cloud: Cloud, roles: Collection[str] = ROLES) -> None:
+    def __init__(
+        self, cloud: Cloud, roles: Collection[str] = ROLES, train_command: Sequence[str] = ()
+    ) -> None:
         if unknown := set(roles) - set(ROLES):
             raise RefusedError(f"{min(unknown)!r} is not a role: choose from {', '.join(ROLES)}")
         if cloud.settings.broker.kind == "embedded" and set(roles) != set(ROLES):
             raise RefusedError('roles run apart only on Mosquitto: set kind = "mosquitto"')
         self._cloud = cloud
         self._roles = roles
+        self._train_command = train_command
+        self.console_url: str | None = None
         self._stack = ExitStack()
         self._buses: list[Bus] = []
         self._faults: dict[str, str] = {}
@@ -52,6 +62,8 @@ class Service:
                 self._start_ingest()
             if "api" in self._roles:
                 self._start_api()
+                self._start_console()
+                self._start_retraining()
             self._stack = self._stack.pop_all()
         return self
 
@@ -72,13 +84,12 @@ class Service:
         """False if a step has hung, which a restart may cure. An outage elsewhere it would not."""
         return all(time.monotonic() - at < _STUCK_AFTER_S for at in [*self._stepped_at.values()])
 
-    def retrain_with(self, train_command: Sequence[str]) -> None:
-        """Start retraining by itself, if this process is the api and the settings ask for it."""
+    def _start_retraining(self) -> None:
         after_labels = self._cloud.settings.retrain_after_labels
-        if after_labels is not None and "api" in self._roles:
+        if after_labels is not None and self._train_command:
             from herbx_cloud.retraining import Retraining
 
-            retraining = Retraining(self._cloud, after_labels, train_command)
+            retraining = Retraining(self._cloud, after_labels, self._train_command)
             self._repeat("retraining", self._stack.enter_context(closing(retraining)).step, 120)
 
     def _start_broker(self) -> None:
@@ -107,10 +118,12 @@ class Service:
         self._repeat("ingest", step, 0)
 
     def _start_api(self) -> None:
+        from herbx_cloud.api import build_api
         from herbx_cloud.releases import ReleaseLoop
 
         store, releases = self._cloud.store, ReleaseLoop(self._cloud)
-        self._serve_https()
+        settings, api = self._cloud.settings, build_api(self._cloud, self.faults)
+        self._serve(api, settings.listen, settings.port, self._cloud.authority.server_file)
         bus = self._connect(topics.status("+"))
         announced_in = 0
 
@@ -132,36 +145,52 @@ class Service:
                     announced_in = subscription
 
         self._repeat("statuses", hear, 0)
+        self._repeat("drift", lambda: watch.step(store, most=50), 2)
         self._repeat("releases", announce, 0.5)
 
-    def _serve_https(self) -> None:
+    def _start_console(self) -> None:
+        from herbx_cloud.console.app import build_console
+
+        cloud, settings = self._cloud, self._cloud.settings.console
+        certificate = cloud.authority.server_file if settings.encrypted else None
+        if settings.certificate is not None:
+            certificate = cloud.folder / Path(settings.certificate).expanduser()
+        console = build_console(cloud, self._train_command)
+        self._stack.callback(console.state.jobs.close)
+        port = self._serve(console, settings.listen, settings.port, certificate)
+        self.console_url = cloud.settings.console_url(port)
+
+    def _serve(self, app: "FastAPI", address: str, port: int, certificate: Path | None) -> int:
+        """Returns the port that it took."""
         import uvicorn
 
-        from herbx_cloud.api import build_api
-
-        settings = self._cloud.settings
-        family = socket.AF_INET6 if ":" in settings.listen else socket.AF_INET
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
         try:
-            listener = socket.create_server((settings.listen, settings.port), family=family)
+            listener = socket.create_server((address, port), family=family)
         except OSError as error:
-            raise UnavailableError(f"cannot listen on port {settings.port}: {error}") from error
+            raise UnavailableError(f"cannot listen on port {port}: {error}") from error
         self._stack.enter_context(listener)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        port = listener.getsockname()[1]
         config = uvicorn.Config(
-            build_api(self._cloud, self.faults),
-            ssl_certfile=self._cloud.authority.server_file,
+            app,
+            ssl_certfile=certificate,
             log_config=None,
             log_level="error",
             ws="none",
             lifespan="off",
         )
-        config.load()
+        try:
+            config.load()
+        except OSError as error:
+            raise RefusedError(f"cannot read a key and certificate in {certificate}") from error
         server = uvicorn.Server(config)
         server.force_exit = True  # Idle stations would hold up a graceful exit, and all retry.
         thread = threading.Thread(target=server.run, args=([listener],), name="https", daemon=True)
         thread.start()
         self._stack.callback(thread.join)
         self._stack.callback(setattr, server, "should_exit", True)
+        return port
 
     def _connect(self, topic: str) -> Bus:
         bus = self._stack.enter_context(closing(Bus(self._cloud, topic)))

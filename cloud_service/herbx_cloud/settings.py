@@ -5,7 +5,14 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, SecretStr, StringConstraints, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    SecretStr,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import SettingsConfigDict
 
 from herbx_protocol.errors import RefusedError
@@ -16,6 +23,9 @@ from herbx_vision.settings_file import Section, Settings
 _HOST = r"^([A-Za-z0-9._-]+|[0-9a-fA-F]*:[0-9a-fA-F:]*:[0-9a-fA-F]*)$"
 Port = Annotated[int, Field(ge=1, le=65535)]
 Host = Annotated[str, StringConstraints(pattern=_HOST)]
+Address = Annotated[
+    str, AfterValidator(lambda text: str(ip_address("127.0.0.1" if text == "localhost" else text)))
+]
 
 
 class BrokerSettings(Section):
@@ -30,13 +40,27 @@ class BrokerSettings(Section):
     """Where stations find it, if not at the cloud's own public name."""
 
 
+class ConsoleSettings(Section):
+    listen: Address = "127.0.0.1"
+    port: int = Field(default=8080, ge=0, le=65535)
+    """0 takes any that is free."""
+    certificate: str | None = None
+    """A PEM file with a key and a chain that browsers trust."""
+
+    @property
+    def encrypted(self) -> bool:
+        """Only loopback is ever served in clear, which spares its browsers a warning."""
+        return self.certificate is not None or not ip_address(self.listen).is_loopback
+
+
 class CloudSettings(Settings):
     model_config = SettingsConfigDict(env_prefix="HERBX_CLOUD_")
 
-    listen: str = "127.0.0.1"
+    listen: Address = "127.0.0.1"
     public_name: Host = "127.0.0.1"
     port: Port = 8443
     broker: BrokerSettings = BrokerSettings()
+    console: ConsoleSettings = ConsoleSettings()
     database: SecretStr | None = None
     objects: str | None = None
     s3_endpoint: str | None = None
@@ -44,11 +68,6 @@ class CloudSettings(Settings):
     certificate_days: float = Field(default=30, gt=0, le=3650)
     retrain_after_labels: int | None = Field(default=None, ge=1)
     gates: GateSettings = GateSettings()
-
-    @field_validator("listen")
-    @classmethod
-    def _check_listen(cls, address: str) -> str:
-        return str(ip_address("127.0.0.1" if address == "localhost" else address))
 
     @field_validator("database")
     @classmethod
@@ -79,12 +98,20 @@ class CloudSettings(Settings):
 
     @property
     def url(self) -> str:
-        host = f"[{self.public_name}]" if ":" in self.public_name else self.public_name
-        return f"https://{host}:{self.port}"
+        return _url("https", self.public_name, self.port)
+
+    def console_url(self, port: int) -> str:
+        if self.console.encrypted:
+            return _url("https", self.public_name, port)
+        return _url("http", self.console.listen, port)
 
     @property
     def broker_name(self) -> str:
         return self.broker.public_name or self.public_name
+
+
+def _url(scheme: str, host: str, port: int) -> str:
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 def write_fleet_settings(path: Path, public_name: str) -> None:

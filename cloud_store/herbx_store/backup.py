@@ -11,6 +11,7 @@ from sqlalchemy import Connection, Table, delete, func, insert, select
 from herbx_store import schema
 from herbx_store.objects import Objects
 from herbx_store.schema.base import metadata, now
+from herbx_store.schema.console import logins
 from herbx_store.schema.devices import devices, enrolment_tokens, restores
 from herbx_store.store import Store
 
@@ -35,6 +36,7 @@ def restore(copy: Store, live: Store, backed_up_at: datetime) -> None:
     with live.write() as connection:
         _copy_rows(copy, connection)
         connection.execute(delete(enrolment_tokens))  # Any may have been used since.
+        connection.execute(delete(logins))  # Any may have been revoked since.
         connection.execute(devices.update().values(connected=False))
         connection.execute(insert(restores).values(backed_up_at=backed_up_at, restored_at=now()))
 

@@ -24,7 +24,7 @@ def configure(home, broker="embedded", **settings):
     if broker == "mosquitto":
         program("mosquitto")
     port, broker_port, service_port = free_ports(3)
-    settings |= {"port": port, "broker.kind": broker}
+    settings |= {"port": port, "broker.kind": broker, "console.port": 0}
     settings |= {"broker.port": broker_port, "broker.service_port": service_port}
     (home / "cloud").mkdir(parents=True, exist_ok=True)
     lines = (f"{name} = {json.dumps(value)}\n" for name, value in settings.items())

@@ -1,6 +1,7 @@
 """`herbx cloud`: run, inspect, back up and restore the cloud."""
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -28,9 +29,11 @@ def init(
         str | None,
         typer.Option(help="The name that stations dial. Sets up Mosquitto, on every address."),
     ] = None,
+    admin: Annotated[str, typer.Option(metavar="NAME", help="The first account.")] = "admin",
 ) -> None:
-    """Make the CA, the signing keys and the broker's configuration. Existing keys are kept."""
-    from herbx.releasing import actor, passphrase
+    """Make the CA, the keys, the broker's configuration and an admin. What exists is kept."""
+    from herbx.releasing import PASSWORD, actor, new_password, passphrase
+    from herbx_cloud import accounts
     from herbx_cloud.mosquitto import write_config
     from herbx_cloud.settings import write_fleet_settings
 
@@ -42,6 +45,11 @@ def init(
         cloud.registry.renew(actor(), passphrase(cloud.registry))
     if cloud.settings.broker.kind == "mosquitto":
         write_config(cloud)
+    if not accounts.list_accounts(cloud.store):
+        if sys.stdin.isatty() or os.environ.get(PASSWORD):
+            accounts.add(cloud.store, admin, "admin", new_password(admin))
+        else:
+            stderr.print("Nobody can sign in yet: run herbx account add NAME --role admin")
     stdout.print(f"The cloud in {cloud.folder} is set up. Start it with: herbx cloud up")
 
 
@@ -66,8 +74,7 @@ def up(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
     cloud, roles, ready = open_cloud(), role or list(ROLES), False
-    with Service(cloud, roles) as service:
-        service.retrain_with([sys.executable, "-m", "herbx", "train"])
+    with Service(cloud, roles, [sys.executable, "-m", "herbx", "train"]) as service:
         while not stopping.wait(1 if ready else 0.05):
             if not ready and service.is_connected():
                 ready = True
@@ -75,6 +82,8 @@ def up(
                 url, broker = cloud.settings.url, cloud.settings.broker.kind
                 facts = {"ready": True, "url": url, "broker": broker, "roles": roles}
                 line = f"The cloud is up at {url} ({', '.join(roles)}; {broker} broker)."
+                if console := service.console_url:
+                    facts["console"], line = console, f"{line} Its console is at {console}"
                 print(json.dumps(facts) if as_json else line, flush=True)
             if service.is_alive():
                 notify("WATCHDOG=1")

@@ -36,7 +36,7 @@ class Processes:
         settings = folder / CLOUD / "cloud" / "cloud.toml"
         settings.parent.mkdir(parents=True)
         settings.write_text(
-            f"port = {https}\n\n[broker]\nkind = {json.dumps(broker)}\n"
+            f"port = {https}\n\n[console]\nport = 0\n\n[broker]\nkind = {json.dumps(broker)}\n"
             f"port = {mqtt}\nservice_port = {service}\n"
         )
 

@@ -1,0 +1,111 @@
+"""The console's application. One guard stands before every route, so none answers a stranger."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from urllib.parse import urlencode
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from herbx_cloud.cloud import Cloud
+from herbx_cloud.console import access, people, reference, signing_in
+from herbx_cloud.console.jobs import Jobs
+from herbx_cloud.console.rendering import language_of, page, pages
+from herbx_cloud.console.throttle import Throttle
+from herbx_protocol.errors import HerbxError, RefusedError
+from herbx_store.objects import MissingObjectError
+from herbx_vision.pages import N_, POLICY, STATIC
+
+ROUTERS = [
+    signing_in.router,
+    people.router,
+    reference.router,
+]
+
+_STRANGER_BYTES, _JSON_BYTES, _UPLOAD_BYTES = 32_000, 4 * 2**20, 260 * 2**20
+_HEADERS = {
+    "Content-Security-Policy": POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def build_console(cloud: Cloud, train_command: Sequence[str] = ()) -> FastAPI:
+    """Close `state.jobs` when it is no longer served."""
+    app = FastAPI(title="Herb-X console", version="1", openapi_url=None)
+    app.state.cloud, app.state.throttle = cloud, Throttle()
+    app.state.jobs = Jobs(cloud, train_command)
+    app.middleware("http")(_guard)
+    for kind in (HerbxError, HTTPException, RequestValidationError, Exception):
+        app.add_exception_handler(kind, _explain)
+    app.include_router(signing_in.public)
+    for router in ROUTERS:
+        reference.note_roles(router)
+        app.include_router(router, dependencies=[Depends(access.check_csrf)])
+    app.mount("/shared", StaticFiles(directory=STATIC))
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    return app
+
+
+async def _guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+    request.state.account = None
+    try:
+        await _admit(request)
+    except (HerbxError, HTTPException) as error:
+        response = _explain(request, error)
+    else:
+        response = await answer(request)
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+    return response
+
+
+async def _admit(request: Request) -> None:
+    """By the headers alone, so that a stranger's body is never read."""
+    headers = request.headers
+    if request.method not in access.SAFE_METHODS and access.is_from_another_site(request):
+        raise HTTPException(403, N_("Another site's page made this request."))
+    most = _STRANGER_BYTES
+    if not access.is_public(request.scope["path"]):
+        request.state.account = await run_in_threadpool(access.identify, request)
+        if request.state.account is None:
+            raise HTTPException(401, N_("Sign in first."), {"WWW-Authenticate": "Bearer"})
+        is_upload = headers.get("content-type", "").startswith(("multipart/", "text/csv"))
+        most = _UPLOAD_BYTES if is_upload and request.state.account.may("expert") else _JSON_BYTES
+    if "transfer-encoding" in headers:
+        raise HTTPException(411, "send the body with a Content-Length")
+    if int(headers.get("content-length", 0)) > most:
+        raise HTTPException(413, f"this request may have {most:,} bytes at most")
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    """As a page for a browser that navigated, and as JSON for everyone else."""
+    headers = None
+    if isinstance(error, HTTPException):
+        status, cause, headers = error.status_code, str(error.detail), error.headers
+        cause = N_("There is nothing at this address.") if cause == "Not Found" else cause
+    elif isinstance(error, RequestValidationError):  # Its own text would repeat a password.
+        status, cause = 422, "; ".join(f"{e['loc'][-1]}: {e['msg']}" for e in error.errors()[:5])
+    elif isinstance(error, RefusedError):
+        status, cause = 404 if isinstance(error, MissingObjectError) else 400, str(error)
+    elif isinstance(error, HerbxError):  # The cause may name the database.
+        status, cause = (
+            503,
+            str(error) if request.state.account else N_("The cloud is unavailable."),
+        )
+    else:
+        status, cause = 500, N_("Something went wrong. The cloud's log has the cause.")
+    cause = pages.translator(language_of(request))(cause)
+    if "text/html" not in request.headers.get("accept", ""):
+        return JSONResponse({"detail": cause}, status, headers)
+    if status == 401:
+        wanted = f"{request.url.path}?{request.url.query}".removesuffix("?")
+        query = urlencode({"next": wanted if request.method == "GET" else "/"})
+        return RedirectResponse(f"/login?{query}", 303)
+    return page(request, "error.html", status, status=status, cause=cause)

@@ -1,0 +1,102 @@
+"""Slow work, kept out of page loads. Each job's outcome is stored, so it outlives a restart."""
+
+import logging
+import subprocess
+import threading
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, JsonValue
+from sqlalchemy import select
+
+from herbx_cloud.children import start_child
+from herbx_cloud.cloud import Cloud
+from herbx_protocol.errors import HerbxError, RefusedError
+from herbx_store.schema.base import now
+from herbx_store.schema.console import jobs
+from herbx_vision.pages import N_
+
+Kind = Literal["compare", "train"]
+_log = logging.getLogger(__name__)
+
+
+class Job(BaseModel, frozen=True):
+    id: int
+    kind: Kind
+    subject: str
+    actor: str
+    started_at: datetime
+    ended_at: datetime | None
+    error: str | None
+    result: JsonValue
+
+
+class Jobs:
+    """A cloud has one console, so a job that is unfinished when it starts was cut short."""
+
+    def __init__(self, cloud: Cloud, train_command: Sequence[str]) -> None:
+        self._cloud, self._train_command = cloud, train_command
+        self._turn = {"compare": threading.Lock(), "train": threading.Lock()}
+        self._child: subprocess.Popen[bytes] | None = None
+        cut_short = {"ended_at": now(), "error": N_("The cloud stopped before this finished.")}
+        with cloud.store.write() as connection:
+            connection.execute(jobs.update().filter_by(ended_at=None).values(cut_short))
+
+    def latest(self, kind: Kind, subject: str) -> Job | None:
+        query = select(jobs).filter_by(kind=kind, subject=subject).order_by(jobs.c.id.desc())
+        with self._cloud.store.read() as connection:
+            row = connection.execute(query.limit(1)).mappings().first()
+        return Job(**row) if row else None
+
+    def start(self, kind: Kind, subject: str, actor: str, work: Callable[[int], JsonValue]) -> None:
+        """Unless it is running already. `work` gets the job's id. Jobs of a kind take turns."""
+        key = {"kind": kind, "subject": subject}
+        with self._cloud.store.write(lock="jobs") as connection:
+            if connection.scalar(select(jobs.c.id).filter_by(**key, ended_at=None)):
+                return
+            row = jobs.insert().values(**key, actor=actor, started_at=now()).returning(jobs.c.id)
+            job_id = connection.execute(row).scalar_one()
+        threading.Thread(target=self._run, args=(kind, job_id, work), daemon=True).start()
+
+    def train(self, name: str, options: Sequence[str], actor: str) -> None:
+        """Run `herbx train`, in a process of its own, since it may take all the memory."""
+        if not self._train_command:
+            raise RefusedError("this console was started without a way to train")
+
+        def work(job_id: int) -> None:
+            path = self._log_path(job_id)
+            path.parent.mkdir(exist_ok=True)
+            with path.open("wb") as log:
+                command = [*self._train_command, f"--name={name}", *options]
+                child = start_child(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            self._child = child
+            if status := child.wait():
+                last = self.log(job_id)[-1:] if status > 0 else []
+                raise RefusedError("".join(last) or f"training ended with status {status}")
+
+        self.start("train", name, actor, work)
+
+    def log(self, job_id: int) -> list[str]:
+        """The last lines that a training printed."""
+        path = self._log_path(job_id)
+        return path.read_text(errors="replace").splitlines()[-12:] if path.exists() else []
+
+    def close(self) -> None:
+        if self._child is not None:
+            self._child.kill()
+
+    def _run(self, kind: Kind, job_id: int, work: Callable[[int], JsonValue]) -> None:
+        outcome: dict[str, JsonValue]
+        try:
+            with self._turn[kind]:
+                outcome = {"result": work(job_id)}
+        except Exception as error:
+            _log.error("job %s: %s", job_id, error, exc_info=not isinstance(error, HerbxError))
+            outcome = {"error": str(error) or type(error).__name__}
+        with self._cloud.store.write() as connection:
+            connection.execute(jobs.update().filter_by(id=job_id).values(**outcome, ended_at=now()))
+
+    def _log_path(self, job_id: int) -> Path:
+        return self._cloud.folder / "jobs" / f"{job_id}.log"

@@ -1,0 +1,29 @@
+"""A page in the reader's language, inside the console's frame."""
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+
+from herbx_cloud.console.access import csrf_token
+from herbx_vision.pages import LANGUAGE_COOKIE, N_, Language, Pages, choose_language
+
+NAVIGATION: dict[str, str] = {}
+ROLE_NAMES = {
+    "viewer": N_("Viewer"),
+    "expert": N_("Expert"),
+    "operator": N_("Operator"),
+    "admin": N_("Admin"),
+}
+
+pages = Pages("herbx_cloud.console")
+
+
+def language_of(request: Request) -> Language:
+    chosen = request.cookies.get(LANGUAGE_COOKIE)
+    return choose_language(chosen, request.headers.get("accept-language"))
+
+
+def page(request: Request, template: str, status: int = 200, /, **context: object) -> HTMLResponse:
+    """Each template also gets `request`, `me` (None before signing in) and `csrf`."""
+    frame = {"request": request, "me": request.state.account, "csrf": csrf_token(request)}
+    frame |= {"navigation": NAVIGATION, "role_names": ROLE_NAMES}
+    return HTMLResponse(pages.render(template, language_of(request), **frame | context), status)

@@ -1,0 +1,66 @@
+"""Signing in and out. A session is a random cookie that no script can read."""
+
+import re
+from typing import Annotated
+
+from fastapi import APIRouter, Form, HTTPException, Query, Request, Response
+from fastapi.responses import RedirectResponse
+
+from herbx_cloud import accounts
+from herbx_cloud.console.access import TheCloud, Viewer, cookie_name, try_secret
+from herbx_cloud.console.rendering import NAVIGATION, page
+from herbx_vision.pages import N_
+
+public = APIRouter(include_in_schema=False)
+router = APIRouter(include_in_schema=False)
+
+Next = Annotated[str, Query(alias="next")]
+
+
+@public.get("/login")
+def login_page(request: Request, cloud: TheCloud) -> Response:
+    nobody = not accounts.list_accounts(cloud.store)
+    return page(request, "login.html", name="", cause=None, nobody=nobody)
+
+
+@public.post("/login")
+def sign_in(
+    request: Request,
+    cloud: TheCloud,
+    name: Annotated[str, Form()] = "",
+    password: Annotated[str, Form()] = "",
+    wanted: Next = "/",
+) -> Response:
+    try:
+        try_secret(request, name)
+        if (account := accounts.check_password(cloud.store, name, password)) is None:
+            raise HTTPException(403, N_("The name or the password is wrong."))
+    except HTTPException as error:
+        status, cause = error.status_code, error.detail
+        return page(request, "login.html", status, name=name, cause=cause, nobody=False)
+    try_secret(request, name, succeeded=True)
+    is_ours = re.fullmatch(r"/(?![/\\])[!-~]*", wanted)
+    response = RedirectResponse(wanted if is_ours else "/", 303)
+    response.set_cookie(
+        cookie_name(request),
+        accounts.start_session(cloud.store, account.name),
+        httponly=True,
+        samesite="lax",
+        secure=request.url.scheme == "https",
+    )
+    return response
+
+
+@router.post("/logout")
+def sign_out(request: Request, cloud: TheCloud, _me: Viewer) -> Response:
+    accounts.end_session(cloud.store, request.cookies.get(cookie_name(request), ""))
+    response = RedirectResponse("/login", 303)
+    response.delete_cookie(cookie_name(request))
+    return response
+
+
+@router.get("/")
+def home(me: Viewer) -> Response:
+    """Each person starts at their own work."""
+    start = {"expert": "/review", "viewer": "/lots"}.get(me.role, "/models")
+    return RedirectResponse(start if start in NAVIGATION else "/account", 303)
