@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from pydantic import BaseModel, ValidationError
 from sqlalchemy import ScalarSelect, Table, func, select, update
 
+from herbx_cloud.review import intake
 from herbx_protocol.packets import size_refusal
 from herbx_protocol.status import HEARTBEAT_S, DeviceStatus
 from herbx_store.schema import records
@@ -30,8 +31,12 @@ class Device(BaseModel, frozen=True):
     status: DeviceStatus | None
 
 
-def list_devices(store: Store, *, revoked_too: bool = False) -> list[Device]:
+def list_devices(
+    store: Store, *, revoked_too: bool = False, only: str | None = None
+) -> list[Device]:
     query = select(devices).order_by(devices.c.site, devices.c.enrolled_at)
+    if only is not None:
+        query = query.filter_by(id=only)
     if not revoked_too:
         query = query.filter_by(revoked_at=None)
     with store.read() as connection:
@@ -45,13 +50,15 @@ def list_devices(store: Store, *, revoked_too: bool = False) -> list[Device]:
 
 def record_statuses(store: Store, latest: Mapping[str, bytes]) -> None:
     """`latest` is each device's last message. An empty one is its farewell or its last will."""
+    statuses = {device: _read_status(content) for device, content in latest.items() if content}
     with store.write() as connection:
         for device, content in sorted(latest.items()):
             change = update(devices).filter_by(id=device, revoked_at=None)
             change = change.values(connected=bool(content), seen_at=now())
             if content:
-                change = change.values(status=_read_status(content).model_dump(mode="json"))
+                change = change.values(status=statuses[device].model_dump(mode="json"))
             connection.execute(change)
+        intake.enqueue(store, connection, intake.of_statuses(connection, statuses))
 
 
 def _read_status(content: bytes) -> DeviceStatus:

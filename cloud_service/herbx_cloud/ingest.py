@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Table, delete, insert, select
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, StatementError
 
+from herbx_cloud.review import intake
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.lots import LotRecord
 from herbx_protocol.packets import Packet, read_packet
@@ -23,6 +24,7 @@ from herbx_store.restores import check_not_on_hold
 from herbx_store.schema import records
 from herbx_store.schema.base import now
 from herbx_store.schema.devices import devices
+from herbx_store.schema.review import review_queue
 from herbx_store.store import Store
 
 _Rows = dict[Table, list[dict[str, Any]]]
@@ -103,6 +105,7 @@ def _store(store: Store, arrivals: Sequence[_Arrival]) -> list[str | None]:
         _add_image_rows(rows, store, [a.packet for a in fresh if a.packet.header.kind == kind])
     with store.write() as connection:
         _insert(store, connection, rows)
+        intake.enqueue(store, connection, rows[review_queue])
         stored = records.set_aside.c.sha256.in_([arrival.packet.sha256 for arrival in fresh])
         connection.execute(delete(records.set_aside).where(stored))
     return refusals
@@ -155,12 +158,12 @@ def _add_record_rows(rows: _Rows, arrival: _Arrival, received_at: datetime) -> N
     if isinstance(record, LotRecord):
         revision = {"revision": record.revision, "record": packet.fields}
         details = record.model_dump(include={"reference", "supplier", "claim"})
-        rows[records.lots].append(
-            origin | revision | details | {"outcome": record.decision.outcome}
-        )
+        result = record.decision.model_dump(include={"outcome", "share"})
+        rows[records.lots].append(origin | revision | details | result)
         rows[records.lot_revisions].append(
             revision | {"lot_id": record.id, "sha256": digest, "received_at": received_at}
         )
+        rows[review_queue] += intake.of_lot(record, site, received_at)
         return
     rows[records.trays].append(
         origin
@@ -173,6 +176,7 @@ def _add_record_rows(rows: _Rows, arrival: _Arrival, received_at: datetime) -> N
         }
     )
     rows[records.specimens] += _specimen_rows(record, header.first)
+    rows[review_queue] += intake.of_tray(record, site, header.first, received_at)
 
 
 def _specimen_rows(tray: TrayRecord, first: int) -> list[dict[str, Any]]:

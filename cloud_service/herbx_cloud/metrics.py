@@ -6,6 +6,7 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from sqlalchemy import func, select
 
 from herbx_cloud.cloud import Cloud
+from herbx_cloud.drift.watch import alerts
 from herbx_cloud.fleet import list_devices
 from herbx_store.restores import on_hold
 from herbx_store.schema.records import set_aside, trays
@@ -34,9 +35,13 @@ def exposition(cloud: Cloud, faults: Mapping[str, str]) -> bytes:
     unsent = gauge("device_unsent_records", "Trays and lots awaiting a receipt.", *labels)
     free = gauge("device_disk_free_bytes", "Free space for the outbox.", *labels)
     stuck = gauge("device_update_failing", "1 if the last check for updates failed.", *labels)
+    drifts = gauge("device_drift", "1 for each measure that has changed.", *labels, "measure")
+    changed = alerts(cloud.store)
     for device in list_devices(cloud.store):
         name = (device.id, device.site)
         online.labels(*name).set(device.online)
+        for measure in changed.get(device.id, ()):
+            drifts.labels(*name, measure).set(1)
         if status := device.status:
             unsent.labels(*name).set(status.backlog.records)
             stuck.labels(*name).set(status.releases.update_error is not None)

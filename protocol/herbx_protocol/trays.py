@@ -1,9 +1,16 @@
 """The record of one inspected tray."""
 
-from pydantic import AwareDatetime, NonNegativeInt, PositiveInt
+from typing import Annotated
+
+from pydantic import AwareDatetime, Field, NonNegativeInt, PositiveInt
 
 from herbx_protocol.base import Id, Message, Name, Sha256
 from herbx_protocol.verdicts import Prediction
+
+BACKDROP_ROWS, BACKDROP_COLUMNS = 6, 8
+_CELLS = BACKDROP_ROWS * BACKDROP_COLUMNS
+_Level = Annotated[float, Field(ge=0, le=255)]
+_Amount = Annotated[float, Field(ge=0, le=1e30)]
 
 
 class ModelRef(Message):
@@ -14,6 +21,22 @@ class ModelRef(Message):
     version: PositiveInt | None = None
     """None for a bundle that was opened from a file instead of being released."""
     synthetic: bool = False
+
+
+class Conditions(Message):
+    """What drift is judged on. A measurement that the tray did not allow is None."""
+
+    tray_rgb: tuple[_Level, _Level, _Level] | None = None
+    backdrop: tuple[_Level | None, ...] = Field(min_length=_CELLS, max_length=_CELLS)
+    """The brightness of each cell of the frame, by row, unless seeds cover it."""
+    edge_px: _Amount | None = None
+    """How wide the seeds' outlines are, which grows with blur."""
+    size_px: _Amount | None = None
+    """The median length of the seeds that were judged authentic."""
+    unfamiliarity: _Amount | None = None
+    """The median of the whole seeds'."""
+    referred: float = Field(ge=0, le=1)
+    """The share of the whole seeds."""
 
 
 class TrayRecord(Message):
@@ -35,4 +58,5 @@ class TrayRecord(Message):
     width: PositiveInt
     height: PositiveInt
     mm_per_px: float | None = None
+    conditions: Conditions | None = None
     specimens: tuple[Prediction, ...]

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, select, update
 
 from herbx_cloud.pool.pools import Pool
 from herbx_cloud.pool.truth import Label, Opinion, Scope, standing
+from herbx_cloud.review.intake import settle_batch
 from herbx_protocol.errors import RefusedError
 from herbx_store.schema.base import now
 from herbx_store.schema.pool import label_batches, labels
@@ -66,7 +67,7 @@ def label_specimens(
 ) -> int:
     """Returns the batch. `random_pick` lets these seeds measure error rates, so it must be true."""
     label = pool.label_named(label)
-    found = _all_found(pool, ids)
+    found = all_found(pool, ids)
     new = [Label("specimen", *key, label, random_pick=random_pick) for key in set(found.values())]
     return record(pool, sorted(new), author, note)
 
@@ -99,27 +100,32 @@ def open_batch(connection: Connection, pool: Pool, author: str, note: str | None
 def add_to_batch(connection: Connection, batch: int, new: Sequence[Label]) -> None:
     if new:
         connection.execute(labels.insert(), [each._asdict() | {"batch_id": batch} for each in new])
+        settle_batch(connection, batch)
 
 
-def undo(pool: Pool, author: str, batch: int | None = None) -> int:
+def undo(pool: Pool, author: str, batch: int | None = None, *, own_only: bool = False) -> int:
     """Withdraw a batch, by default the author's last, so that what it replaced stands again."""
     author = checked_name(author)
-    which = {"author": author} if batch is None else {"id": batch}
+    which: dict[str, object] = {} if batch is None else {"id": batch}
+    if own_only or batch is None:
+        which["author"] = author
     query = select(label_batches.c.id).filter_by(pool=pool.name, undone_at=None, **which)
     with pool.store.write(lock="undo") as connection:
         found = connection.scalar(query.order_by(label_batches.c.id.desc()).limit(1))
         if found is None:
             what = f"labels by {author!r}" if batch is None else f"batch {batch}"
+            what += " of yours" if own_only else ""
             raise RefusedError(f"{pool.name!r} has no {what} left to undo")
         connection.execute(
             update(label_batches).filter_by(id=found).values(undone_by=author, undone_at=now())
         )
+        settle_batch(connection, found)
     return int(found)
 
 
 def history(pool: Pool, specimen: str) -> list[Entry]:
     """Every label of the seed, its photo and its lot, oldest first."""
-    tray, position = _all_found(pool, [specimen])[specimen]
+    tray, position = all_found(pool, [specimen])[specimen]
     lot = select(trays.c.lot_id).filter_by(id=tray).scalar_subquery()
     query = (
         select(*labels.c["batch_id", "scope", "label", "share"])
@@ -160,7 +166,7 @@ def in_chunks(items: Collection[_Item], size: int = 500) -> Iterator[list[_Item]
     return (listed[start : start + size] for start in range(0, len(listed), size))
 
 
-def _all_found(pool: Pool, ids: Collection[str]) -> dict[str, tuple[str, int]]:
+def all_found(pool: Pool, ids: Collection[str]) -> dict[str, tuple[str, int]]:
     found = find_specimens(pool, ids)
     if missing := [repr(text) for text in ids if text not in found]:
         raise RefusedError(

@@ -12,13 +12,12 @@ from herbx_cloud.pool.labels import Opinions, in_chunks, opinions, specimen_id
 from herbx_cloud.pool.pools import Pool
 from herbx_cloud.pool.splits import Source, photo_groups
 from herbx_cloud.pool.truth import lot_truth, seed_truth
+from herbx_cloud.review.intake import DOUBTS
 from herbx_protocol.verdicts import Box
 from herbx_store.packs import Place
 from herbx_store.schema.pool import duplicates, labels, photos
 from herbx_store.schema.records import crops, lots, specimens, trays
 from herbx_vision.labelled_folders import fold
-
-DOUBTS = ("cut-off", "not-separable")
 
 NAMED_TRAYS = trays.outerjoin(photos, photos.c.tray_id == trays.c.id).outerjoin(
     lots, lots.c.id == trays.c.lot_id

@@ -1,0 +1,149 @@
+"""What enters the review queue and what leaves it, in the transaction that is the cause.
+
+A seed is in the audit sample by a hash of its id alone, so nothing that a model or a person says
+of it changes its chance.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from hashlib import blake2b
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, Connection, Select, exists, select, union, update
+
+from herbx_protocol.lots import LotRecord
+from herbx_protocol.status import DeviceStatus
+from herbx_protocol.trays import TrayRecord
+from herbx_store.schema.pool import label_batches, labels
+from herbx_store.schema.records import trays
+from herbx_store.schema.review import review_queue as queue
+from herbx_store.store import Store
+
+AUDIT_SHARE = 0.05
+CLOSE_CALL_SHARE = 0.1
+"""Of a tray's seeds that got a verdict, so that the queue outlasts the referrals."""
+DOUBTS = ("cut-off", "not-separable")
+"""Not one whole seed, so nothing can be learned from its label."""
+
+Why = Literal["overruled", "shadow", "unfamiliar", "referred", "close-call", "audit"]
+Entry = dict[str, Any]
+
+# The model's doubt, from 0 to 1, is added.
+_WORTH = {"overruled": 3, "shadow": 2.5, "unfamiliar": 1.1, "referred": 1, "close-call": 0}
+
+
+def of_tray(tray: TrayRecord, site: str, first: int, at: datetime) -> list[Entry]:
+    """`first` is the position of the record's first specimen, since a tray may come in slices."""
+    wanted: list[tuple[int, Why, float]] = []
+    judged = []
+    for position, seed in enumerate(tray.specimens, first):
+        if seed.reason in DOUBTS:
+            continue
+        doubt = min(1, max(0, 2 * (1 - seed.probabilities.get(seed.label, 0))))
+        if seed.verdict == "refer":
+            why: Why = "unfamiliar" if seed.reason == "unfamiliar" else "referred"
+            wanted.append((position, why, doubt))
+        elif _draw(tray.id, position) < AUDIT_SHARE:
+            wanted.append((position, "audit", 0))
+        else:
+            judged.append((doubt, position))
+    closest = sorted(judged, reverse=True)[: math.ceil(len(judged) * CLOSE_CALL_SHARE)]
+    wanted += [(position, "close-call", doubt) for doubt, position in closest]
+    return [_entry(tray.model.name, site, at, tray.id, *each) for each in wanted]
+
+
+def of_lot(lot: LotRecord, site: str, at: datetime) -> list[Entry]:
+    """An inspector's overrule labels nothing: it only asks for an expert."""
+    return [
+        _entry(lot.model.name, site, at, each.tray, each.specimen, "overruled")
+        for each in lot.amendments
+        if each.original not in ("refer", each.finding)
+    ]
+
+
+def of_statuses(connection: Connection, statuses: Mapping[str, DeviceStatus]) -> list[Entry]:
+    """A seed whose tray has not arrived is taken from a later heartbeat."""
+    entries = []
+    query = select(*trays.c["id", "model_name", "site", "received_at", "specimen_count"])
+    for device, status in statuses.items():
+        seeds = {seed for each in status.releases.comparisons for seed in each.disagreements}
+        if seeds:
+            named = query.add_columns(trays.c.device_id).where(trays.c.id.in_(dict(seeds)))
+            found = {t.id: t for t in connection.execute(named) if t.device_id == device}
+            entries += [
+                _entry(tray.model_name, tray.site, tray.received_at, id_, position, "shadow")
+                for id_, position in seeds
+                if (tray := found.get(id_)) and position < tray.specimen_count
+            ]
+    return entries
+
+
+def enqueue(store: Store, connection: Connection, entries: Sequence[Entry]) -> None:
+    """A seed keeps its weightiest reason, and only its own site can raise it."""
+    if not entries:
+        return
+    best = {(e["tray_id"], e["position"]): e for e in sorted(entries, key=lambda e: e["worth"])}
+    insert = store.insert(queue)
+    new = insert.excluded
+    upsert = insert.on_conflict_do_update(
+        index_elements=["tray_id", "position"],
+        set_={"why": new.why, "worth": new.worth},
+        where=(new.worth > queue.c.worth) & (new.site == queue.c.site),
+    )
+    connection.execute(upsert, [best[key] for key in sorted(best)])
+    # A label may be older than its reason for review: a lab's result before a lot's last tray.
+    _settle(connection, {tray for tray, _ in best}, queue.c.waiting & _answered())
+
+
+def settle_batch(connection: Connection, batch: int) -> None:
+    """After a batch of labels is added or undone."""
+    targets = select(labels.c.target).filter_by(batch_id=batch)
+    touched = union(targets, select(trays.c.id).where(trays.c.lot_id.in_(targets)))
+    _settle(connection, select(touched.subquery()), queue.c.waiting == _answered())
+
+
+def _settle(
+    connection: Connection, tray_ids: Collection[str] | Select[Any], wrong: ColumnElement[bool]
+) -> None:
+    change = update(queue).values(waiting=~queue.c.waiting)
+    connection.execute(change.where(queue.c.tray_id.in_(tray_ids), wrong))
+
+
+def _answered() -> ColumnElement[bool]:
+    """Only a blind label answers for an audit seed: labs and sheets choose what they look at."""
+    stands = (label_batches.c.id == labels.c.batch_id) & label_batches.c.undone_at.is_(None)
+    own = exists().where(
+        (labels.c.target == queue.c.tray_id) & (labels.c.position == queue.c.position),
+        labels.c.random_pick | ~queue.c.audit,
+        stands,
+    )
+    pure = exists().where(
+        trays.c.id == queue.c.tray_id,
+        labels.c.target == trays.c.lot_id,
+        labels.c.share == 1,
+        stands,
+    )
+    return (own | (~queue.c.audit & pure)).self_group()
+
+
+def _draw(tray_id: str, position: int) -> float:
+    digest = blake2b(f"{tray_id}-{position}".encode(), digest_size=6).digest()
+    return int.from_bytes(digest, "big") / 2**48
+
+
+def _entry(
+    pool: str, site: str, at: datetime, tray_id: str, position: int, why: Why, doubt: float = 0
+) -> Entry:
+    audit = (draw := _draw(tray_id, position)) < AUDIT_SHARE
+    return {
+        "tray_id": tray_id,
+        "position": position,
+        "pool": pool,
+        "site": "" if audit else site,  # The sample is one line, in random order, for all sites.
+        "day": at.toordinal(),
+        "why": "audit" if audit else why,
+        "worth": draw if audit else _WORTH[why] + doubt,
+        "audit": audit,
+        "waiting": True,
+    }
