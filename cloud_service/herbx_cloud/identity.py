@@ -88,7 +88,7 @@ def revoke(store: Store, device: str, reason: str) -> str:
         unknown = connection.scalar(select(devices.c.id).filter_by(id=device)) is None
         if unknown and on_hold(connection) and re.fullmatch("[0-9a-f]{32}", device):
             _add(connection, Holder(device, "enrolled after the backup", now()), "")
-        device_id = _find(connection, device)
+        device_id = find_device(connection, device)
         revoked = update(devices).values(revoked_at=now(), revoked_reason=reason)
         connection.execute(revoked.filter_by(id=device_id, revoked_at=None))
     return device_id
@@ -99,7 +99,7 @@ def ask_for_new_key(store: Store, device: str | None) -> int:
     change = update(devices).filter_by(revoked_at=None).values(key_change_due=True)
     with store.write(_LOCK) as connection:
         if device is not None:
-            change = change.filter_by(id=_find(connection, device))
+            change = change.filter_by(id=find_device(connection, device))
         return connection.execute(change).rowcount
 
 
@@ -169,7 +169,7 @@ def _add(connection: Connection, holder: Holder, key_digest: str) -> None:
     connection.execute(added.values(times))
 
 
-def _find(connection: Connection, start: str) -> str:
+def find_device(connection: Connection, start: str) -> str:
     query = select(devices.c.id).where(devices.c.id.startswith(start.lower(), autoescape=True))
     found: Sequence[str] = connection.scalars(query.limit(2)).all()
     if len(found) != 1 or not start:

@@ -42,3 +42,7 @@ groups:
         for: 1h
         annotations:
           summary: "{{ $labels.site }} cannot update. herbx device list says why."
+      - alert: StationDrifts
+        expr: herbx_device_drift == 1
+        annotations:
+          summary: "{{ $labels.site }} has changed in {{ $labels.measure }}. See the console's Fleet."

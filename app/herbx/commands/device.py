@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from herbx.commands.cloud import open_cloud
+from herbx.releasing import actor
 from herbx.terminal import JsonFlag, print_json, print_table, stdout
 from herbx_protocol.errors import RefusedError
 
@@ -79,6 +80,33 @@ def rotate_key(
     if every == (device is not None):
         raise RefusedError("name one device, or give --all")
     stdout.print(f"Stations asked for a new key: {ask_for_new_key(open_cloud().store, device)}.")
+
+
+@app.command()
+def drift(as_json: JsonFlag = False) -> None:
+    """Show the stations whose pictures have changed, and in what."""
+    from herbx_cloud.drift import watch
+    from herbx_cloud.fleet import list_devices
+
+    watch.step(store := open_cloud().store)
+    alerts = watch.alerts(store)
+    if as_json:
+        print_json(alerts)
+    elif alerts:
+        drifting = (each for each in list_devices(store) if each.id in alerts)
+        rows = ((each.id[:8], each.site, ", ".join(alerts[each.id])) for each in drifting)
+        print_table(("id", "site", "changed"), rows)
+    else:
+        stdout.print("No station has a drift alert.")
+
+
+@app.command("new-baseline")
+def new_baseline(device: Annotated[str, typer.Argument(help=_ID_HELP)]) -> None:
+    """Accept a station as it is now: its next trays become its baseline for drift."""
+    from herbx_cloud.drift import watch
+
+    found = watch.new_baseline(open_cloud().store, device, actor())
+    stdout.print(f"The next trays of {found} become its baseline.")
 
 
 def _row(device: "Device") -> tuple[object, ...]:

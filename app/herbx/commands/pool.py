@@ -251,6 +251,41 @@ def export(
     _say(as_json, {"exported": count}, f"Wrote {count:,} seeds to {folder}.")
 
 
+@app.command()
+def queue(
+    count: Annotated[int, typer.Option(min=1, max=1000, help="How many.")] = 50,
+    name: NameOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show the seeds that the review queue offers next."""
+    from herbx_cloud.review.queue import next_seeds
+
+    seeds = next_seeds(_pool(name), count)
+    if as_json:
+        print_json([seed._asdict() for seed in seeds])
+    else:
+        print_table(("specimen", "why", "site", "model said"), (seed[:4] for seed in seeds))
+
+
+@app.command()
+def accuracy(name: NameOption = None, as_json: JsonFlag = False) -> None:
+    """Estimate how often the stations are right, from the audit sample's blind labels."""
+    from herbx_cloud.review.accuracy import field_accuracy
+
+    found = field_accuracy(pool := _pool(name))
+    lines = [
+        f"{_title(pool)}: {found.labelled:,} of the {found.drawn:,} audit seeds of the last"
+        f" {found.days} days have a label ({found.unresolved:,} without a class). Their days hold"
+        f" {found.covered or 0:.0%} of the sample.",
+        *(
+            f"{key.replace('_', ' ')}: {rate.share:.1%} ({rate.low:.1%} to {rate.high:.1%})"
+            for key, rate in found.overall
+            if rate
+        ),
+    ]
+    _say(as_json, found.model_dump(mode="json"), "\n".join(lines))
+
+
 def _store() -> "Store":
     from herbx_cloud.cloud import Cloud
 

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, func, select
 
 from herbx_cloud.drift.rule import BASELINE_TRAYS, Measure, Report, Seen, assess
-from herbx_protocol.errors import RefusedError
+from herbx_cloud.identity import find_device
 from herbx_protocol.trays import Conditions
 from herbx_store.schema.base import now
 from herbx_store.schema.devices import devices
@@ -69,14 +69,14 @@ def report_of(store: Store, device_id: str) -> Report:
     return Report.model_validate(found) if found else Report(baseline_trays=0)
 
 
-def new_baseline(store: Store, device_id: str, actor: str) -> None:
-    """Accept the station as it is now: its next trays become the baseline."""
+def new_baseline(store: Store, device: str, actor: str) -> str:
+    """Make a station's next trays its baseline. Takes the start of its id, and returns it whole."""
     fields = {"baseline_from": now(), "baseline_by": actor, "changed": [], "report": None}
-    insert = store.insert(drift).values(device_id=device_id, **fields)
     with store.write() as connection:
-        if connection.scalar(select(devices.c.id).filter_by(id=device_id)) is None:
-            raise RefusedError(f"there is no station {device_id!r}: see herbx device list")
+        device_id = find_device(connection, device)
+        insert = store.insert(drift).values(device_id=device_id, **fields)
         connection.execute(insert.on_conflict_do_update(index_elements=["device_id"], set_=fields))
+    return device_id
 
 
 def _assess(connection: Connection, device_id: str, since: datetime | None) -> Report:
