@@ -1,5 +1,6 @@
 """Lots as people type and read them on the command line."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -46,6 +47,14 @@ def lot_details(limit: str, **typed: object) -> "LotDetails":
         from herbx_vision.settings_file import describe
 
         raise RefusedError(describe(error.errors())) from error
+
+
+def ask_pin(twice: bool = False) -> str:
+    """Never an argument, which other users and the shell's history would see."""
+    pin: str = os.environ.get("HERBX_PIN") or typer.prompt(
+        "PIN", hide_input=True, confirmation_prompt=twice, err=True
+    )
+    return pin
 
 
 def report_format(path: Path) -> "Format":

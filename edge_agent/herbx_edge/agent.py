@@ -14,6 +14,7 @@ from herbx_edge.identity import Identity
 from herbx_edge.lots import LotBook
 from herbx_edge.models import Models
 from herbx_edge.outbox import Outbox
+from herbx_edge.pins import Pins
 from herbx_edge.settings import AgentSettings
 from herbx_edge.station import NO_MODEL, Station
 from herbx_edge.status import AgentStatus, RefusedPacket
@@ -38,6 +39,7 @@ class Agent:
     def __init__(self, home: AgentHome, settings: AgentSettings, stack: ExitStack) -> None:
         self.settings = settings
         self.identity = Identity.load(home / "identity")
+        self.pins = Pins(home / "pins.json")
         self._stopping = False
         self._models_changed = threading.Event()
         self._outbox = outbox = Outbox(home / "outbox", settings.upload)

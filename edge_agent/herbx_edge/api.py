@@ -1,4 +1,4 @@
-"""The station's HTTP API. Every failure answers `{"error": cause}`.
+"""The station's HTTP API. Every failure answers `{"error": cause}`, or a browser a page.
 
 422 and 404 mean that repeating the request will not help; 503 means that it may, later.
 """
@@ -8,7 +8,6 @@ from collections.abc import AsyncIterator
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
-from fastapi import Path as PathPart
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -16,10 +15,13 @@ from pydantic import BeforeValidator
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from herbx_edge import screen
 from herbx_edge.agent import Agent
 from herbx_edge.frames import CalibrationSummary, Step
 from herbx_edge.guard import Guard
 from herbx_edge.lots import UnknownLotError
+from herbx_edge.pins import ThrottledError, WrongPinError
+from herbx_edge.screen import Number
 from herbx_edge.station import TrayResult
 from herbx_edge.status import AgentStatus
 from herbx_protocol.base import Message
@@ -44,6 +46,7 @@ def make_app(agent: Agent) -> FastAPI:
     app.state.agent = agent
     app.state.photo_slots = asyncio.Semaphore(_PHOTOS_AT_ONCE)
     app.include_router(router)
+    screen.mount(app)
     credential = agent.settings.api.credential
     app.add_middleware(Guard, credential=credential.get_secret_value() if credential else None)
     for family in (HerbxError, OSError, HTTPException, RequestValidationError, Exception):
@@ -51,7 +54,7 @@ def make_app(agent: Agent) -> FastAPI:
     return app
 
 
-async def _answer_error(_: Request, error: Exception) -> JSONResponse:
+def _answer_error(request: Request, error: Exception) -> Response:
     cause, status = str(error), 422
     if isinstance(error, RequestValidationError):
         cause = describe(error.errors())
@@ -61,11 +64,16 @@ async def _answer_error(_: Request, error: Exception) -> JSONResponse:
         cause, status = error.detail, error.status_code
     elif isinstance(error, UnknownLotError):
         status = 404
+    elif isinstance(error, WrongPinError):
+        status = 429 if isinstance(error, ThrottledError) else 403
     elif isinstance(error, UnavailableError | OSError):
         status = 503
     elif not isinstance(error, RefusedError):
         cause, status = "the agent failed; its log has the cause", 500
-    return JSONResponse({"error": cause.encode(errors="replace").decode()}, status)
+    cause = cause.encode(errors="replace").decode()
+    if request.headers.get("accept", "").startswith("text/html"):
+        return screen.error_page(request, cause, status)
+    return JSONResponse({"error": cause}, status)
 
 
 async def _agent(request: Request) -> Agent:
@@ -91,7 +99,10 @@ TheAgent = Annotated[Agent, Depends(_agent)]
 Photo = Annotated[bytes | None, Depends(_photo)]
 # A plus sign typed in a URL arrives as a space.
 ViewName = Annotated[View, BeforeValidator(lambda name: name.replace(" ", "+"))]
-Number = Annotated[int, PathPart(ge=1)]
+
+
+class SignedReview(Review):
+    pin: str
 
 
 class Closing(Message):
@@ -176,7 +187,10 @@ def pending_seeds(agent: TheAgent, lot_id: str) -> list[SeedRef]:
 
 
 @router.post("/lots/{lot_id}/amendments")
-def amend_lot(agent: TheAgent, lot_id: str, review: Review) -> LotRecord:
+def amend_lot(agent: TheAgent, lot_id: str, review: SignedReview) -> LotRecord:
+    review = review.model_copy(
+        update={"inspector": agent.pins.verify(review.inspector, review.pin)}
+    )
     return agent.station.lots.amend(agent.station.lot(lot_id).id, review)
 
 

@@ -72,6 +72,13 @@ class Frames:
                 return self.calibrated(self._raw(photo))
         return self.calibrated(self._raw(photo))
 
+    def has_camera(self) -> bool:
+        try:
+            self._camera.device()
+        except UnavailableError:
+            return False
+        return True
+
     def require_ready(self) -> None:
         if self.problem:
             raise UnavailableError(self.problem)

@@ -40,7 +40,9 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_ON_EVERY_ANSWER)
+                answer = MutableHeaders(scope=message)
+                for name, value in _ON_EVERY_ANSWER.items():
+                    answer.setdefault(name, value)
             await send(message)
 
         if scope["type"] == "lifespan":

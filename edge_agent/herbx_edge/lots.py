@@ -222,6 +222,12 @@ class LotBook:
         [heatmaps] = self._column("SELECT heatmaps FROM trays WHERE id = ?", tray)
         return decode_cutout(crop), np.load(io.BytesIO(heatmaps))[index]
 
+    def picture(self, lot_id: str, tray: int) -> bytes:
+        """A JPEG of a lot's tray, which counts from 1."""
+        for each in self.get(lot_id).trays[tray - 1 : tray]:
+            return bytes(self._column("SELECT picture FROM trays WHERE id = ?", each.id)[0])
+        raise RefusedError(f"the lot has no tray {tray}")
+
     def report(self, lot_id: str, device: str) -> Report:
         with self._lock:
             return Report(self.get(lot_id), list(self._evidence(lot_id)), device, self._clock())

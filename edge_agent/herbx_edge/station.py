@@ -8,7 +8,7 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -29,11 +29,13 @@ from herbx_protocol.verdicts import Box
 from herbx_vision.arrays import Floats, Pixels
 from herbx_vision.backends import BackendError
 from herbx_vision.calibration import size_mm
+from herbx_vision.conditions import measure
 from herbx_vision.cutouts import Cutout, decode_cutout, encode_cutout, window
 from herbx_vision.durable import write_durably
 from herbx_vision.explain import View, explain
 from herbx_vision.model import Inspection
 from herbx_vision.photos import frame_for_upload
+from herbx_vision.report.evidence import tray_picture
 
 NO_MODEL = "this station has no valid model: connect it, and roll out an approved version"
 RECENT_TRAYS = 4
@@ -61,6 +63,8 @@ class _Recent(NamedTuple):
     record: TrayRecord
     crops: list[bytes]
     heatmaps: Floats
+    picture: Future[bytes] | None
+    """None for a lot's tray, whose picture is in the lot."""
 
 
 class Station:
@@ -115,17 +119,19 @@ class Station:
                 width=inspection.width,
                 height=inspection.height,
                 mm_per_px=frame.mm_per_px,
+                conditions=measure(frame.rgb, inspection.predictions),
                 specimens=inspection.predictions,
             )
             crops = [encode_cutout(cutout) for cutout in inspection.cutouts]
-            upload, lot = encoding.result(), None
+            upload, lot, picture = encoding.result(), None, None
             if lot_id:
                 lot = self.lots.add_tray(record, inspection, frame.rgb, crops, upload)
                 sacks = {each.id: each.sack for each in lot.trays}
                 record = record.model_copy(update={"sack": sacks.get(tray_id, sack)})
             else:
                 self.outbox.put_tray(record, crops, upload)
-            self._recent.append(_Recent(record, crops, inspection.heatmaps))
+                picture = self._encoder.submit(tray_picture, frame.rgb, len(crops))
+            self._recent.append(_Recent(record, crops, inspection.heatmaps, picture))
             self.metrics.count(record, time.perf_counter() - frame.started_s)
         return _result(record, inspection, lot)
 
@@ -181,9 +187,16 @@ class Station:
         sha256 = self.lot(lot_id).model.sha256
         return self._explain(view, *self.lots.specimen(lot_id, seed), sha256)
 
+    def loose_tray(self, tray_id: str) -> tuple[TrayRecord, bytes]:
+        """One of the latest trays that belong to no lot, and a JPEG of it."""
+        for record, _, _, picture in list(self._recent):
+            if record.id == tray_id and picture:
+                return record, picture.result()
+        raise RefusedError(f"the last {RECENT_TRAYS} trays do not include {tray_id!r}")
+
     def explain_recent(self, tray_id: str, seed: int, view: View) -> Pixels:
         """`seed` counts from 1."""
-        for record, crops, heatmaps in list(self._recent):
+        for record, crops, heatmaps, _ in list(self._recent):
             if record.id == tray_id and 1 <= seed <= len(crops):
                 cutout = decode_cutout(crops[seed - 1])
                 return self._explain(view, cutout, heatmaps[seed - 1], record.model.sha256)

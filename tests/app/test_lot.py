@@ -36,7 +36,7 @@ def station(herbx_home):
             yield
 
 
-def test_an_inspector_takes_a_lot_from_first_tray_to_report(station, tmp_path):
+def test_an_inspector_takes_a_lot_from_first_tray_to_report(station, tmp_path, monkeypatch):
     def photo(name, *seeds):
         (tmp_path / name).write_bytes(jpeg(tray(*seeds)))
         return tmp_path / name
@@ -62,6 +62,11 @@ def test_an_inspector_takes_a_lot_from_first_tray_to_report(station, tmp_path):
     herbx_lot("explain", LOT, seeds[0], tmp_path / "why.png", "--view", "occlusion")
     assert (tmp_path / "why.png").read_bytes().startswith(b"\x89PNG")
     review = ("--as", "authentic", "--inspector", "Lee", "--reason", "ridged")
+    assert "Lee" in CliRunner().invoke(app, ["agent", "pin", "Lee"], input="2468\n2468\n").stdout
+    monkeypatch.setenv("HERBX_PIN", "1357")
+    with pytest.raises(HerbxError, match="not the PIN of Lee"):
+        herbx_lot("amend", LOT, *seeds, *review)
+    monkeypatch.setenv("HERBX_PIN", "2468")
     said = herbx_lot("amend", LOT, *seeds, *review)
     assert "\nPass." in said
     assert "Model alone: review needed" in said

@@ -1,27 +1,22 @@
 """The API of a real agent whose cloud is out of reach."""
 
 import shutil
-import socket
 import time
-from contextlib import ExitStack
 
 import cv2
 import numpy as np
 import pytest
-from fastapi.testclient import TestClient
+from starlette.routing import Mount
 
-from herbx_edge.agent import Agent
-from herbx_edge.api import make_app
+from herbx_edge import screen
 from herbx_edge.camera import Camera
-from herbx_edge.home import AgentHome
-from herbx_edge.settings import AgentSettings
+from herbx_edge.pins import Pins
 from herbx_vision.backends import BackendError
 from herbx_vision.explain import VIEWS
 from herbx_vision.model import Model
 from herbx_vision.photos import decode_photo
 from tests.support.agents import jpeg
 from tests.support.bundles import colour_bundle, tray
-from tests.support.cloud import enrol, new_cloud, serving
 from tests.support.releases import install
 from tests.support.services import wait_for
 
@@ -35,47 +30,6 @@ LOT = {
     "limit": 0.1,
 }
 CREDENTIAL = "0123456789abcdef"
-
-
-@pytest.fixture(scope="module")
-def identity_folder(tmp_path_factory):
-    home = tmp_path_factory.mktemp("cloud")
-    cloud = new_cloud(home)
-    with serving(cloud):
-        enrol(cloud, home / "identity")
-    with ExitStack() as stack:
-        for port in (cloud.settings.port, cloud.settings.broker.port):  # Held, and refusing.
-            held = stack.enter_context(socket.socket())
-            held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            held.bind(("127.0.0.1", port))
-        yield home / "identity"
-
-
-@pytest.fixture
-def home(herbx_home, identity_folder):
-    home = AgentHome(herbx_home)
-    shutil.copytree(identity_folder, home / "identity")
-    install(home / "models", colour_bundle())
-    return home
-
-
-@pytest.fixture
-def start(home):
-    """Starts an agent, after stopping the one before."""
-    with ExitStack() as stack:
-
-        def start(**settings):
-            stack.close()
-            settings = {"threads": 1, "folder": {"settle_s": 0.02}} | settings
-            app = make_app(Agent(home, AgentSettings(**settings), stack))
-            return stack.enter_context(TestClient(app, "http://localhost:8470"))
-
-        yield start
-
-
-@pytest.fixture
-def api(start):
-    return start()
 
 
 def ok(response):
@@ -109,15 +63,16 @@ def test_each_seed_gets_a_verdict_and_a_heatmap_with_no_cloud(api):
     assert ok(api.get("/health")) == {"ready": True}
 
 
-def test_a_lot_goes_from_first_tray_to_report_across_a_restart(start):
+def test_a_lot_goes_from_first_tray_to_report_across_a_restart(start, home):
     api = start()
+    Pins(home / "pins.json").set("Inspector", "2468")
     lot = f"/lots/{ok(api.post('/lots', json=LOT))['id']}"
     first = ok(api.post(f"{lot}/trays?sack=1", content=jpeg(tray(60, 1))))
     api = start()
     assert "tray 1 again" in cause(api.post(f"{lot}/trays?sack=2", content=jpeg(tray(60, 1))))
     second = ok(api.post(f"{lot}/trays?sack=2", content=jpeg(tray(60, 0, seed=1))))
     assert second["tray"]["sequence"] > first["tray"]["sequence"]
-    review = {"finding": "not-a-seed", "inspector": "Inspector", "reason": "a leaf"}
+    review = {"finding": "not-a-seed", "inspector": "Inspector", "reason": "a leaf", "pin": "2468"}
     amended = ok(
         api.post(f"{lot}/amendments", json=review | {"seeds": ok(api.get(f"{lot}/pending"))})
     )
@@ -277,7 +232,11 @@ def test_a_stuck_tray_fails_the_health_check(api):
 def every_route(api):
     paths = api.app.openapi()["paths"]
     assert len(paths) > 15
-    return [("get", "/openapi.json"), *((m, path) for path in paths for m in paths[path])]
+    pages = [route.path for route in screen.router.routes]
+    files = [f"{route.path}/any.css" for route in api.app.routes if isinstance(route, Mount)]
+    assert len(files) == 2
+    read = [("get", path) for path in ("/openapi.json", *pages, *files)]
+    return [*read, *((method, path) for path in paths for method in paths[path])]
 
 
 @pytest.mark.parametrize(

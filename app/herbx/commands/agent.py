@@ -76,6 +76,27 @@ def status(as_json: JsonFlag = False) -> None:
 
 
 @app.command()
+def pin(
+    name: Annotated[str | None, typer.Argument(help="The inspector. Leave out to list.")] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Take the PIN away.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Set the PIN (asked for, or in HERBX_PIN) under which an inspector reviews seeds."""
+    from herbx.lot_text import ask_pin
+    from herbx_edge.pins import Pins
+
+    pins = Pins(_home() / "pins.json")
+    if name is None and remove:
+        raise RefusedError("name the inspector whose PIN to remove")
+    if name is not None:
+        pins.remove(name) if remove else pins.set(name, ask_pin(twice=True))
+    if as_json:
+        print_json(pins.names())
+    else:
+        stdout.print(f"Inspectors with a PIN: {', '.join(pins.names()) or 'none'}")
+
+
+@app.command()
 def doctor(as_json: JsonFlag = False) -> None:
     """Check the camera, disk, GPU, certificate, broker and clock, and say how to mend each."""
     from herbx_edge.doctor import examine

@@ -105,10 +105,11 @@ def amend(
     reason: Annotated[str, typer.Option(help="What you saw.")],
     as_json: JsonFlag = False,
 ) -> None:
-    """Confirm or overrule seeds. The model's verdict is kept beside your finding."""
+    """Confirm or overrule seeds, under your PIN (asked for, or in HERBX_PIN)."""
     refs = [_seed(seed) for text in seeds for seed in text.replace(",", " ").split()]
     review = {"seeds": refs, "finding": finding, "inspector": inspector, "reason": reason}
-    _print_lot(_ask("POST", f"{_url(lot)}/amendments", json=review), as_json)
+    url = f"{_url(lot)}/amendments"
+    _print_lot(_ask("POST", url, json=review | {"pin": lot_text.ask_pin()}), as_json)
 
 
 @app.command()
