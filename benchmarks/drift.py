@@ -58,7 +58,7 @@ def cost_ms() -> float:
 def main() -> None:
     cv2.setNumThreads(1)
     print(f"measuring a tray: {cost_ms():.2f} ms of CPU", flush=True)
-    rng = np.random.default_rng(2027)
+    rng = np.random.default_rng(1)
     count = BASELINE_TRAYS + QUIET_TRAYS
     quiet = [seen(LightBox(), rng, number // TRAYS_PER_LOT) for number in range(count)]
     alerts = [found for end in range(count) if (found := changed(quiet[: end + 1]))]

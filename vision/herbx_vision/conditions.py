@@ -12,7 +12,10 @@ from herbx_vision.arrays import Pixels
 _POINTS = 6
 """Sampled along each side of a cell."""
 _LEAST_FREE = 0.7
-_SHADOW = 0.12
+_SHADOW_PARTS = 8
+"""A shadow reaches this part of its seed's length."""
+_CENTRE = np.s_[_POINTS:-_POINTS, _POINTS:-_POINTS]
+"""Without the outer cells, which may look past the tray."""
 _EDGE_SEEDS = 8
 
 
@@ -25,10 +28,9 @@ def measure(frame_rgb: Pixels, seeds: Sequence[Prediction]) -> Conditions | None
     cells = (BACKDROP_ROWS, _POINTS, BACKDROP_COLUMNS, _POINTS)
     counts = free.reshape(cells).sum(axis=(1, 3)).ravel().tolist()
     sums = (points.sum(axis=2) * free).reshape(cells).sum(axis=(1, 3)).ravel().tolist()
-    tray_rgb = None
-    if free.mean() > 0.2:
-        # The middle half by brightness: a mean would follow the rim, and a median is too coarse.
-        tray = points[free]
+    tray, tray_rgb = points[_CENTRE][free[_CENTRE]], None
+    if len(tray) >= _POINTS**2:
+        # The middle half by brightness: a mean would follow dust, and a median is too coarse.
         middle = tray[np.argsort(tray.sum(axis=1))[len(tray) // 4 : -len(tray) // 4]]
         tray_rgb = middle.mean(axis=0).round(2).tolist()
     sample = whole[:: -(-len(whole) // _EDGE_SEEDS)]
@@ -49,15 +51,19 @@ def measure(frame_rgb: Pixels, seeds: Sequence[Prediction]) -> Conditions | None
 
 
 def _sample(frame_rgb: Pixels, boxes: Sequence[Box]) -> tuple[Pixels, np.ndarray]:
-    """An even grid of pixels, and which of them lie clear of every specimen and its shadow."""
-    ys, xs = (
-        ((np.arange(cells * _POINTS) + 0.5) * side / (cells * _POINTS)).astype(int)
-        for cells, side in zip((BACKDROP_ROWS, BACKDROP_COLUMNS), frame_rgb.shape, strict=False)
-    )
-    x, y, width, height = np.array(boxes).T[..., None]
-    rows = np.abs(ys - y - height / 2) < height * (0.5 + _SHADOW)
-    columns = np.abs(xs - x - width / 2) < width * (0.5 + _SHADOW)
-    return frame_rgb[ys[:, None], xs], ~(rows.T @ columns)
+    """A grid of pixels, and which of them lie clear of every specimen and its shadow.
+
+    It is sheared, or a tray's rim would cross a whole row of points at the slightest nudge.
+    """
+    rows, columns = np.indices((BACKDROP_ROWS * _POINTS, BACKDROP_COLUMNS * _POINTS))
+    ys = (rows + (columns % _POINTS + 0.5) / _POINTS) / rows.shape[0] * frame_rgb.shape[0]
+    xs = (columns + (rows % _POINTS + 0.5) / _POINTS) / rows.shape[1] * frame_rgb.shape[1]
+    ys, xs = ys.astype(np.int32), xs.astype(np.int32)
+    x, y, width, height = np.array(boxes, np.int32).T[..., None, None]
+    reach = np.maximum(width, height) // _SHADOW_PARTS
+    covered = (xs >= x - reach) & (xs < x + width + reach)
+    covered &= (ys >= y - reach) & (ys < y + height + reach)
+    return frame_rgb[ys, xs], ~covered.any(axis=0)
 
 
 def _edges_px(frame_rgb: Pixels, box: Box) -> list[float]:

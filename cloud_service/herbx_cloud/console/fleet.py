@@ -40,17 +40,17 @@ def fleet_page(
 ) -> HTMLResponse:
     """Stations that need attention come first, and revoked ones last."""
     every, alerts = list_devices(cloud.store, revoked_too=True), watch.alerts(cloud.store)
-    wanted = folded(q)
+    admitted, wanted = [each for each in every if not each.revoked_at], folded(q)
     found = [each for each in every if wanted in folded(each.site) or each.id.startswith(wanted)]
     found.sort(key=lambda each: (bool(each.revoked_at), each.id not in alerts, each.online))
     return page(
         request,
         "fleet/list.html",
-        admitted=[each for each in every if not each.revoked_at],
+        admitted=admitted,
         devices=found[skip : skip + PAGE],
         later=skip + PAGE if len(found) > skip + PAGE else None,
         alerts=alerts,
-        releases=rollouts.progress(cloud),
+        releases=rollouts.progress(cloud, admitted),
         q=q,
     )
 

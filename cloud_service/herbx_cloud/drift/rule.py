@@ -66,7 +66,7 @@ def assess(
         _by_tray("brightness", _brightness, before, after, lambda usual: 0.06 * (usual + _DARK)),
         _by_tray("colour", _colour_from(before), before, after, lambda _: 0.03),
         _by_tray("sharpness", lambda c: c.edge_px, before, after, lambda usual: 0.35 * usual),
-        _by_tray("position", _backdrop_from(before), before, after, lambda _: 0.004),
+        _by_tray("position", _backdrop_from(before), before, after, lambda usual: 0.004 + usual),
         _by_lot("size", lambda c: c.size_px, known, since, None),
         _by_lot("unfamiliarity", lambda c: c.unfamiliarity, known, since, 1),
         _by_lot("referrals", lambda c: c.referred, known, since, trained_referrals),

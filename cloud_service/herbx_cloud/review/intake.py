@@ -7,6 +7,7 @@ of it changes its chance.
 import math
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from functools import cache
 from hashlib import blake2b
 from typing import Any, Literal
 
@@ -110,6 +111,7 @@ def _settle(
     connection.execute(change.where(queue.c.tray_id.in_(tray_ids), wrong))
 
 
+@cache
 def _answered() -> ColumnElement[bool]:
     """Only a blind label answers for an audit seed: labs and sheets choose what they look at."""
     stands = (label_batches.c.id == labels.c.batch_id) & label_batches.c.undone_at.is_(None)

@@ -60,7 +60,7 @@ def test_lab_results_sheets_and_disagreements(cloud, pool):
     assert states() == ["fake"] * 4
     assert upload(sheet).json()["labels"] == 1
     assert states() == ["disputed", "fake", "fake", "fake"]
-    assert "two: <b>real" in one.get("/review/disagreements").text
+    assert "<b>real</b> · two" in one.get("/review/disagreements").text
     for path in ("/review/lots?q=l-1", f"/review/lots/{lot}"):
         assert "&lt;b&gt;L-1" in one.get(path).text
 
