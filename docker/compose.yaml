@@ -19,6 +19,8 @@ x-cloud: &cloud
     HERBX_CLOUD_BROKER__SERVICE_HOST: broker
     HERBX_CLOUD_DATABASE: postgresql://herbx:${POSTGRES_PASSWORD:?choose a password}@postgres/herbx
     HERBX_CLOUD_MLFLOW_URI: http://mlflow:5000
+    HERBX_CLOUD_CONSOLE__LISTEN: 0.0.0.0
+    HERBX_CLOUD_CONSOLE__MLFLOW_URL: http://127.0.0.1:5000
     # Passed on if set. Otherwise images are files on the home volume.
     HERBX_CLOUD_OBJECTS:
     HERBX_CLOUD_S3_ENDPOINT:
@@ -35,7 +37,7 @@ services:
   api:
     <<: *cloud
     command: [herbx, cloud, up, --role, api]
-    ports: ["8443:8443"]
+    ports: ["8443:8443", "8080:8080"]
 
   ingest:
     <<: *cloud

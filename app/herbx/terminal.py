@@ -42,7 +42,13 @@ def percent(share: float | None) -> str:
 
 @contextmanager
 def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
-    """Yield `report(stage, done, total)`, which draws a bar for each stage on standard error."""
+    """Yield `report(stage, done, total)`, which draws a bar for each stage on standard error.
+
+    With HERBX_PROGRESS set it prints a line for each step instead, for a program to follow.
+    """
+    if os.environ.get("HERBX_PROGRESS"):
+        yield lambda stage, done, total: stderr.print(f"{stage}: {done}/{total}")
+        return
     from rich import progress
 
     bars = progress.Progress(

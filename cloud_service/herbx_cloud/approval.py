@@ -14,7 +14,7 @@ import numpy as np
 from herbx_cloud.pool.freezing import draft
 from herbx_cloud.pool.pools import Pool
 from herbx_protocol.base import Message
-from herbx_protocol.verdicts import ErrorCounts, Prediction
+from herbx_protocol.verdicts import ErrorCounts, Prediction, Verdict
 from herbx_registry.gates import Figures, Gate, check_gates
 from herbx_registry.registry import Version
 from herbx_store.snapshots import Example, Snapshot
@@ -40,6 +40,8 @@ class Assessment(Message):
     against_figures: Figures | None
     differing: tuple[str, ...]
     """The pool's ids of the test specimens on which the two give different verdicts."""
+    differences: tuple[tuple[str, Verdict, Verdict], ...]
+    """For each of those: its label, the candidate's verdict and the other's."""
 
 
 def assess(cloud: "Cloud", candidate: Version, against: Version | None = None) -> Assessment:
@@ -58,20 +60,25 @@ def assess(cloud: "Cloud", candidate: Version, against: Version | None = None) -
     snapshot = draft(pool).snapshot.nearby() if pool else None
     tests = [each for each in snapshot.examples if each.split == "test"] if snapshot else []
     figures: list[Figures | None] = [None, None]
-    differing: tuple[str, ...] = ()
+    differing: dict[str, tuple[str, Verdict, Verdict]] = {}
     if snapshot and tests:
         predictions, times_ms = _classify(models, snapshot, tests)
         for index, model in enumerate(models):
             figures[index] = _figures(model, snapshot, tests, predictions[index], times_ms[index])
         pairs = zip(tests, predictions[0], predictions[-1], strict=True)
-        differing = tuple(each.specimen for each, new, old in pairs if new.verdict != old.verdict)
+        differing = {
+            each.specimen: (each.label, new.verdict, old.verdict)
+            for each, new, old in pairs
+            if new.verdict != old.verdict
+        }
     return Assessment(
         candidate=candidate,
         against=against,
         gates=tuple(check_gates(figures[0], figures[1], cloud.settings.gates)),
         candidate_figures=figures[0],
         against_figures=figures[1],
-        differing=differing,
+        differing=tuple(differing),
+        differences=tuple(differing.values()),
     )
 
 

@@ -1,6 +1,8 @@
 """Rollouts over the real fleet. The decisions are `herbx_registry.rollouts`; this applies them."""
 
 import logging
+import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Literal
@@ -8,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import JsonValue
 from sqlalchemy import or_, select
 
-from herbx_cloud.fleet import list_devices
+from herbx_cloud.fleet import Device, list_devices
 from herbx_protocol.base import Message
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.plan import Comparison, ReleaseStatus
@@ -49,6 +51,7 @@ class Progress(Message):
     waves: tuple[str, ...] = ()
     wave: int | None = None
     """Counted from 1."""
+    paused: bool = False
     next_step: str | None = None
     halted: str | None = None
     """Why the last rollout rolled itself back."""
@@ -64,11 +67,20 @@ class JudgedLot(Message):
     outcome: str | None
 
 
-def fleet(cloud: "Cloud") -> list[Station]:
+def fleet(cloud: "Cloud", admitted: Sequence[Device] | None = None) -> list[Station]:
     return [
         Station(each.id, each.site, each.online, each.status.releases if each.status else None)
-        for each in list_devices(cloud.store)
+        for each in admitted or list_devices(cloud.store)
     ]
+
+
+def read_waves(cloud: "Cloud", name: str, shadow: str | None, named: Sequence[str]) -> list[Wave]:
+    """From what an operator typed: each is a site or a share. With none named, the default."""
+    if (shadow or named) and cloud.registry.published().track(name).stable is None:
+        raise RefusedError(f"{name} has no stable version to compare with: use --all")
+    sites = {station.site for station in fleet(cloud)}
+    first = [_wave(shadow, sites, shadow=True)] if shadow else []
+    return [*first, *([_wave(who, sites) for who in named] or steps.DEFAULT_WAVES)]
 
 
 def start(
@@ -134,8 +146,9 @@ def watch(cloud: "Cloud") -> list[str]:
     return moved
 
 
-def progress(cloud: "Cloud") -> list[Progress]:
-    stations, versions = fleet(cloud), cloud.registry.by_hash()
+def progress(cloud: "Cloud", admitted: Sequence[Device] | None = None) -> list[Progress]:
+    """A caller that has listed the devices passes them, which halves the work."""
+    stations, versions = fleet(cloud, admitted), cloud.registry.by_hash()
     numbers: dict[str | None, int] = {sha256: each.number for sha256, each in versions.items()}
     found = []
     for track in cloud.registry.published().tracks.values():
@@ -148,6 +161,7 @@ def progress(cloud: "Cloud") -> list[Progress]:
                 candidate=numbers[trial.candidate] if trial else None,
                 waves=tuple(map(str, rollout.waves)) if rollout else (),
                 wave=rollout.wave + 1 if rollout else None,
+                paused=bool(rollout and rollout.paused),
                 next_step=steps.next_step(track, stations).why if trial else None,
                 halted=track.halted,
                 comparisons=steps.comparisons(track, stations) if trial else {},
@@ -166,6 +180,20 @@ def lots_judged_by(cloud: "Cloud", version: Version) -> list[JudgedLot]:
     with cloud.store.read() as connection:
         rows = connection.execute(query.order_by(lots.c.received_at)).mappings()
         return [JudgedLot(**row) for row in rows]
+
+
+def _wave(who: str, sites: set[str], shadow: bool = False) -> Wave:
+    def plain(text: str) -> str:
+        return unicodedata.normalize("NFC", text).strip().casefold()
+
+    if named := sorted(site for site in sites if plain(site) == plain(who)):
+        return Wave(sites=tuple(named), shadow=shadow)
+    share = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?%", who.strip())
+    if share is None or not 0 < float(share[1]) <= 100:
+        raise RefusedError(
+            f"{who!r} is neither a share up to 100%, such as 10%, nor a site in herbx device list"
+        )
+    return Wave(share=float(share[1]) / 100, shadow=shadow)
 
 
 def _apply(

@@ -46,6 +46,8 @@ class ConsoleSettings(Section):
     """0 takes any that is free."""
     certificate: str | None = None
     """A PEM file with a key and a chain that browsers trust."""
+    mlflow_url: str | None = Field(default=None, pattern="^https?://")
+    """Where a browser finds MLflow, if not at `mlflow_uri`."""
 
     @property
     def encrypted(self) -> bool:

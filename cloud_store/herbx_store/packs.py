@@ -46,6 +46,18 @@ def read_place(objects: Objects, place: Place) -> bytes:
     return _verified(content, place.sha256, pack_key(place.pack))
 
 
+def read_places(objects: Objects, places: Sequence[Place]) -> list[bytes]:
+    """As `read_place`, with one read for each run of places in the same pack."""
+    images = []
+    for pack, group in groupby(places, key=lambda place: place.pack):
+        run, key = list(group), pack_key(pack)
+        first = min(place.start for place in run)
+        content = objects.get(key, first, max(place.start + place.length for place in run) - first)
+        for _, start, length, digest in run:
+            images.append(_verified(content[start - first : start - first + length], digest, key))
+    return images
+
+
 def read_crop(store: Store, tray_id: str, position: int) -> bytes:
     """Raises `MissingObjectError` while the crop has not arrived."""
     query = select(*crops.c[Place._fields]).filter_by(tray_id=tray_id, position=position)

@@ -3,12 +3,14 @@
 import hashlib
 import logging
 import math
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Literal
+from urllib.parse import quote
 
 from pydantic import AwareDatetime, JsonValue
 from sqlalchemy import select
@@ -234,6 +236,12 @@ class Registry:
         keyid = self.published().repository.keyid("approval")
         return not self._keyring.is_encrypted("approval", keyid)
 
+    def check_passphrase(self, passphrase: str) -> None:
+        """Raises `RefusedError` unless it is the approval key's. It never chooses the first."""
+        if self.needs_first_passphrase():
+            raise RefusedError("the approval key has no passphrase yet: run herbx cloud init")
+        self._keyring.signer("approval", self.published().repository.keyid("approval"), passphrase)
+
     def renew(self, actor: str, passphrase: str) -> None:
         """Sign the approvals again, with a new expiry date."""
         with self.changing(even_if_held=True) as change, change.repository.approving(passphrase):
@@ -276,6 +284,11 @@ class Registry:
                 tracker.mirror(name, aliases, states)
         except UnavailableError as error:
             _log.warning("MLflow's aliases for %s are out of date: %s", name, error)
+
+
+def mlflow_name(name: str) -> str:
+    """A model's name, with the characters that MLflow forbids percent-encoded."""
+    return re.sub(r"[%/:]|^[.\s]", lambda found: quote(found[0], "").replace(".", "%2E"), name)
 
 
 def _plain(name: str) -> str:

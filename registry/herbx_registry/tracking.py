@@ -13,7 +13,6 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import quote
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")
@@ -28,14 +27,10 @@ from mlflow.entities import Metric, Param, RunInfo
 
 from herbx_protocol.errors import UnavailableError
 from herbx_protocol.manifest import Manifest
+from herbx_registry.registry import mlflow_name
 
 logging.getLogger("mlflow").setLevel(logging.WARNING)
 logging.getLogger("mlflow.utils.environment").setLevel(logging.ERROR)  # It misses pip under uv.
-
-
-def mlflow_name(name: str) -> str:
-    """A model's name, with the characters that MLflow forbids percent-encoded."""
-    return re.sub(r"[%/:]|^[.\s]", lambda found: quote(found[0], "").replace(".", "%2E"), name)
 
 
 class Tracker:

@@ -1,9 +1,11 @@
 import os
+import re
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from tests.support import needs
@@ -57,6 +59,12 @@ def test_the_demo_stays_up_until_ctrl_c_and_leaves_nothing(tmp_path, herbx_home)
         try:
             story = read_until(demo, "Ctrl-C")
             assert len(processes_of(tmp_path)) == 5
+            url, password = re.search(r"console at (\S+)\n.* password (\S+)", story).groups()
+            with httpx2.Client(base_url=url, trust_env=False, timeout=60) as console:
+                console.post("/login", data={"name": "demo", "password": password})
+                assert "demo-14" in console.get("/lots").text
+                screen = console.get(re.search(r"screen: (\S+)", story)[1], follow_redirects=True)
+                assert "<html" in screen.text
         finally:
             demo.send_signal(signal.SIGINT)
     assert demo.returncode == 0

@@ -37,7 +37,7 @@ def test_the_compose_files_services_take_a_tray(tmp_path, monkeypatch):
     services = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"]
     here = dict.fromkeys(["LISTEN", "PUBLIC_NAME", "BROKER__SERVICE_HOST"], "127.0.0.1")
     here |= zip(["PORT", "BROKER__PORT", "BROKER__SERVICE_PORT"], free_ports(3), strict=True)
-    here["CONSOLE__PORT"] = 0
+    here |= {"CONSOLE__LISTEN": "127.0.0.1", "CONSOLE__PORT": 0}
     here |= {"DATABASE": new_database(), "MLFLOW_URI": ""}
     for name, value in services["api"]["environment"].items():
         monkeypatch.setenv(name, value or "")

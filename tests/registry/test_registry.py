@@ -35,7 +35,8 @@ def edit(registry, statement):
 
 
 def test_mlflow_records_a_version_and_only_mirrors_its_approval(registry, tmp_path):
-    from herbx_registry.tracking import local_uri, mlflow, mlflow_name
+    from herbx_registry.registry import mlflow_name
+    from herbx_registry.tracking import local_uri, mlflow
 
     bundle = colour_bundle("산조인 / lot: A")
     metrics = {"accuracy": 0.98, "recall (산조인)": 0.5, "missed": float("nan")}

@@ -70,14 +70,16 @@ def demo(
 
 
 def _stay_up(processes: "Processes", story: "Story") -> None:
+    from herbx.demo.story import ACCOUNT
+
     folder = processes.folder
-    stdout.print("\nStill running. In another terminal, try:")
-    stdout.print(f"  HERBX_HOME={folder}/cloud herbx device list")
-    stdout.print(f"  HERBX_HOME={folder}/cloud herbx model list")
-    stdout.print(f"  HERBX_HOME={folder}/harbour herbx lot list")
+    stdout.print(f"\nStill running. Open the console at {story.console_url}")
+    stdout.print(f"  Sign in as {ACCOUNT} with the password {processes.password}")
+    stdout.print(f"  The approval passphrase is {processes.passphrase}")
     for site, station in story.stations.items():
-        stdout.print(f"  The {site} station: {station.url}")
-    stdout.print(f"The approval passphrase is {processes.passphrase}")
+        stdout.print(f"The {site} station's screen: {station.url}")
+    stdout.print(f"  Trays to try there are in {folder}/photos/held-out")
+    stdout.print(f"In another terminal, try: HERBX_HOME={folder}/cloud herbx device list")
     stdout.print(f"Ctrl-C stops everything and deletes {folder}.")
     with suppress(KeyboardInterrupt):
         while True:

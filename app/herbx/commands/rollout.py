@@ -1,7 +1,5 @@
 """`herbx rollout`: put an approved version on the stations, a wave at a time."""
 
-import re
-import unicodedata
 from collections import Counter
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +12,6 @@ from herbx_protocol.errors import RefusedError
 if TYPE_CHECKING:
     from herbx_cloud.cloud import Cloud
     from herbx_cloud.rollouts import Action, Progress
-    from herbx_registry.rollouts import Wave
 
 app = typer.Typer(help="Roll approved versions out to stations, and back.", no_args_is_help=True)
 
@@ -46,19 +43,14 @@ def start(
     """Release a version. Waves advance, or halt and roll back, while `herbx cloud up` runs."""
     from herbx_cloud import rollouts
     from herbx_registry.health import Limits
-    from herbx_registry.rollouts import DEFAULT_WAVES
 
     if everywhere and (shadow or wave):
         raise RefusedError("--all leaves no station for --shadow or --wave: give one or the other")
     cloud = open_cloud()
     version = cloud.registry.version(name, number)
-    if (shadow or wave) and cloud.registry.published().track(version.name).stable is None:
-        raise RefusedError(f"{version.name} has no stable version to compare with: use --all")
-    sites = {station.site for station in rollouts.fleet(cloud)}
-    waves = [_wave(shadow, sites, shadow=True)] if shadow else []
-    waves += [_wave(who, sites) for who in wave] if wave else DEFAULT_WAVES
+    waves = [] if everywhere else rollouts.read_waves(cloud, version.name, shadow, wave or [])
     limits = Limits(min_trays=min_trays, min_lots=min_lots, reversed=max_reversed / 100)
-    rollouts.start(cloud, version, [] if everywhere else waves, limits, actor())
+    rollouts.start(cloud, version, waves, limits, actor())
     _report(cloud, version.name, as_json)
     cloud.registry.mirror(version.name)
 
@@ -122,22 +114,6 @@ def unpin(
     name = cloud.registry.version(name).name
     rollouts.unpin(cloud, name, device, actor(), reason)
     _report(cloud, name, as_json)
-
-
-def _wave(who: str, sites: set[str], shadow: bool = False) -> "Wave":
-    from herbx_registry.rollouts import Wave
-
-    def plain(text: str) -> str:
-        return unicodedata.normalize("NFC", text).strip().casefold()
-
-    if named := sorted(site for site in sites if plain(site) == plain(who)):
-        return Wave(sites=tuple(named), shadow=shadow)
-    share = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?%", who.strip())
-    if share is None or not 0 < float(share[1]) <= 100:
-        raise RefusedError(
-            f"{who!r} is neither a share up to 100%, such as 10%, nor a site in herbx device list"
-        )
-    return Wave(share=float(share[1]) / 100, shadow=shadow)
 
 
 def _steer(name: str, action: "Action", reason: str, as_json: bool) -> None:

@@ -27,9 +27,11 @@ class Processes:
     def __init__(self, folder: Path, broker: str) -> None:
         self.folder = folder
         self.passphrase = secrets.token_urlsafe(12)
+        self.password = secrets.token_urlsafe(12)
         self._running: dict[subprocess.Popen[bytes], Path] = {}
         self._environment = {k: v for k, v in os.environ.items() if not k.startswith("HERBX_")} | {
             "HERBX_APPROVAL_PASSPHRASE": self.passphrase,
+            "HERBX_PASSWORD": self.password,
             "HERBX_AGENT_API__PORT": "0",
         }
         https, mqtt, service = _free_ports(3)

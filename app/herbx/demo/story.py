@@ -1,21 +1,25 @@
 """Train, approve, update, inspect, upload, label, and round again. Every figure is measured."""
 
+import json
 import time
 from collections import Counter
 from functools import partial
 from typing import Any
 
+import httpx2
+
 from herbx.demo.processes import CLOUD, Processes
 from herbx.demo.scenes import CAMERAS, ODD_CAMERA, ODD_SITE, Scenes, SiteLot
 from herbx.score_text import scores_line
 from herbx.terminal import stdout
+from herbx_cloud.console.rendering import NAVIGATION
 from herbx_edge.client import AgentClient
 from herbx_edge.status import AgentStatus
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.manifest import Scores
 from herbx_protocol.trays import TrayRecord
 
-_ACTOR = "demo"
+ACCOUNT = "demo"
 
 
 class Story:
@@ -27,6 +31,7 @@ class Story:
         self._bundles: dict[int, str] = {}
         self._lots: dict[str, SiteLot] = {}
         self._trays: dict[str, tuple[str, TrayRecord]] = {}
+        self.console_url = ""
         self.stations: dict[str, AgentClient] = {}
 
     def tell(self) -> None:
@@ -41,6 +46,7 @@ class Story:
         self._compare()
         self._release(2)
         self._check_second_version()
+        self._check_screens()
 
     def _start_fleet(self) -> None:
         processes = self._processes
@@ -48,6 +54,9 @@ class Story:
         processes.serve(CLOUD, "cloud", "up", "--json")
         log = processes.folder / f"{CLOUD}.log"
         processes.wait_for("the cloud", lambda: b'"ready": true' in log.read_bytes())
+        ready = next(line for line in log.read_bytes().splitlines() if b'"ready": true' in line)
+        self.console_url = json.loads(ready)["console"]
+        self._cloud("account", "add", ACCOUNT, "--role", "admin")
         for each in tokens:
             processes.run(each["site"], "agent", "enrol", each["token"])
             processes.serve(each["site"], "agent", "run")
@@ -99,7 +108,7 @@ class Story:
     def _inspect_lot(self, lot: SiteLot) -> None:
         station = self.stations[lot.site]
         details = {"reference": lot.reference, "claim": self._name, "sacks": 1, "limit": 0.05}
-        people = {"supplier": "Demo supplier", "inspector": _ACTOR}
+        people = {"supplier": f"Demo supplier {'ABC'[len(self._lots) % 3]}", "inspector": ACCOUNT}
         lot_id = station.request("POST", "/lots", json=details | people).json()["id"]
         self._lots[lot_id] = lot
         for photo in lot.trays:
@@ -135,7 +144,7 @@ class Story:
         held_out = [lot_id for lot_id, lot in self._lots.items() if lot.held_out]
         self._cloud("pool", "hold-out", *held_out)
         for lot_id, lot in self._lots.items():
-            self._cloud("pool", "label-lot", "--pure", "--by", _ACTOR, "--", lot_id, lot.truth)
+            self._cloud("pool", "label-lot", "--pure", "--by", ACCOUNT, "--", lot_id, lot.truth)
         self._say(
             f"Each lot is labelled as pure; {len(held_out)} of the {ODD_SITE}'s are held out."
         )
@@ -170,6 +179,17 @@ class Story:
             self._trays[tray.id] = (site, tray)
         self._say("Each station judged one more tray, with version 2.")
         self._check_uploads()
+
+    def _check_screens(self) -> None:
+        login = {"name": ACCOUNT, "password": self._processes.password}
+        with httpx2.Client(base_url=self.console_url, trust_env=False, timeout=60) as console:
+            console.post("/login", data=login)
+            answers = [console.get(path) for path in NAVIGATION]
+            answers += [console.get(f"/api/lots/{lot}/report.html") for lot in self._lots]
+            answers += [console.get(station.url) for station in self.stations.values()]
+        if failed := [f"{each.url} ({each.status_code})" for each in answers if each.is_error]:
+            raise RefusedError(f"these pages failed: {', '.join(failed)}")
+        self._say("The console's pages, each lot's report and the stations' screens answer.")
 
     def _all_serve(self, number: int) -> bool:
         serving = ([each.model.sha256 for each in s.releases.serving] for s in self._statuses())

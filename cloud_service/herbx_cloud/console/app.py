@@ -12,7 +12,17 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from herbx_cloud.cloud import Cloud
-from herbx_cloud.console import access, people, reference, signing_in
+from herbx_cloud.console import (
+    access,
+    fleet,
+    lots,
+    models,
+    people,
+    reference,
+    review,
+    review_api,
+    signing_in,
+)
 from herbx_cloud.console.jobs import Jobs
 from herbx_cloud.console.rendering import language_of, page, pages
 from herbx_cloud.console.throttle import Throttle
@@ -22,7 +32,12 @@ from herbx_vision.pages import N_, POLICY, STATIC
 
 ROUTERS = [
     signing_in.router,
+    review.router,
+    review_api.router,
+    fleet.router,
     people.router,
+    models.router,
+    lots.router,
     reference.router,
 ]
 

@@ -1,6 +1,8 @@
 """Slow work, kept out of page loads. Each job's outcome is stored, so it outlives a restart."""
 
 import logging
+import os
+import re
 import subprocess
 import threading
 from collections.abc import Callable, Sequence
@@ -33,6 +35,15 @@ class Job(BaseModel, frozen=True):
     result: JsonValue
 
 
+class Output(BaseModel):
+    """How far a training has come, and the last lines that it printed."""
+
+    stage: str | None = None
+    done: int = 0
+    total: int = 0
+    lines: list[str] = []
+
+
 class Jobs:
     """A cloud has one console, so a job that is unfinished when it starts was cut short."""
 
@@ -51,11 +62,11 @@ class Jobs:
         return Job(**row) if row else None
 
     def start(self, kind: Kind, subject: str, actor: str, work: Callable[[int], JsonValue]) -> None:
-        """Unless it is running already. `work` gets the job's id. Jobs of a kind take turns."""
+        """`work` gets the job's id. Jobs of a kind take turns."""
         key = {"kind": kind, "subject": subject}
         with self._cloud.store.write(lock="jobs") as connection:
             if connection.scalar(select(jobs.c.id).filter_by(**key, ended_at=None)):
-                return
+                raise RefusedError(N_("That is running already. Wait for it to finish."))
             row = jobs.insert().values(**key, actor=actor, started_at=now()).returning(jobs.c.id)
             job_id = connection.execute(row).scalar_one()
         threading.Thread(target=self._run, args=(kind, job_id, work), daemon=True).start()
@@ -70,18 +81,23 @@ class Jobs:
             path.parent.mkdir(exist_ok=True)
             with path.open("wb") as log:
                 command = [*self._train_command, f"--name={name}", *options]
-                child = start_child(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+                streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+                child = start_child(command, env=os.environ | {"HERBX_PROGRESS": "1"}, **streams)
             self._child = child
             if status := child.wait():
-                last = self.log(job_id)[-1:] if status > 0 else []
+                last = self.output(job_id).lines[-1:] if status > 0 else []
                 raise RefusedError("".join(last) or f"training ended with status {status}")
 
         self.start("train", name, actor, work)
 
-    def log(self, job_id: int) -> list[str]:
-        """The last lines that a training printed."""
-        path = self._log_path(job_id)
-        return path.read_text(errors="replace").splitlines()[-12:] if path.exists() else []
+    def output(self, job_id: int) -> Output:
+        path, output = self._log_path(job_id), Output()
+        for line in path.read_text(errors="replace").splitlines() if path.exists() else ():
+            if step := re.fullmatch(r"(.+): (\d+)/(\d+)", line):
+                output.stage, output.done, output.total = step[1], int(step[2]), int(step[3])
+            else:
+                output.lines = [*output.lines[-19:], line]
+        return output
 
     def close(self) -> None:
         if self._child is not None:
@@ -92,8 +108,10 @@ class Jobs:
         try:
             with self._turn[kind]:
                 outcome = {"result": work(job_id)}
+        except HerbxError as error:
+            outcome = {"error": str(error)}
         except Exception as error:
-            _log.error("job %s: %s", job_id, error, exc_info=not isinstance(error, HerbxError))
+            _log.exception("job %s failed", job_id)
             outcome = {"error": str(error) or type(error).__name__}
         with self._cloud.store.write() as connection:
             connection.execute(jobs.update().filter_by(id=job_id).values(**outcome, ended_at=now()))

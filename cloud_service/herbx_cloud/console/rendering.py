@@ -6,7 +6,12 @@ from fastapi.responses import HTMLResponse
 from herbx_cloud.console.access import csrf_token
 from herbx_vision.pages import LANGUAGE_COOKIE, N_, Language, Pages, choose_language
 
-NAVIGATION: dict[str, str] = {}
+NAVIGATION = {
+    "/review": N_("Review"),
+    "/models": N_("Models"),
+    "/fleet": N_("Fleet"),
+    "/lots": N_("Lots"),
+}
 ROLE_NAMES = {
     "viewer": N_("Viewer"),
     "expert": N_("Expert"),

@@ -19,7 +19,8 @@ class Evidence:
     """From `tray_picture`."""
     crops: Sequence[bytes]
     """Each specimen's encoded cutout."""
-    heatmaps: Floats
+    heatmaps: Floats | None
+    """None in the cloud: they stay on the station."""
     photo: str | None = None
     """The file that the tray came from, if it is known."""
 

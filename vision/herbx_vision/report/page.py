@@ -25,7 +25,9 @@ def render_page(report: "Report") -> str:
     def pictures(seed: Seed) -> list[bytes]:
         tray, index = report.trays[seed.ref.tray - 1], seed.ref.seed - 1
         cutout = decode_cutout(tray.crops[index])
-        views = resize(cutout.rgb, _SEED_PX), overlay(cutout, tray.heatmaps[index], _SEED_PX)
+        views = [resize(cutout.rgb, _SEED_PX)]
+        if tray.heatmaps is not None:
+            views.append(overlay(cutout, tray.heatmaps[index], _SEED_PX))
         return [encode_picture(view, ".jpg") for view in views]
 
     seeds = report.seeds
@@ -43,7 +45,9 @@ def render_page(report: "Report") -> str:
 @cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
+        loader=jinja2.ChoiceLoader(
+            [jinja2.PackageLoader(__package__, "."), jinja2.PackageLoader("herbx_vision.pages")]
+        ),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
