@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 
 from pydantic import BaseModel, ValidationError
-from sqlalchemy import ScalarSelect, Table, func, select, update
+from sqlalchemy import ScalarSelect, Table, Text, cast, func, select, update
 
 from herbx_cloud.review import intake
 from herbx_protocol.packets import size_refusal
@@ -34,7 +34,9 @@ class Device(BaseModel, frozen=True):
 def list_devices(
     store: Store, *, revoked_too: bool = False, only: str | None = None
 ) -> list[Device]:
-    query = select(devices).order_by(devices.c.site, devices.c.enrolled_at)
+    # As text, which pydantic reads faster than the dictionaries that it would be made into.
+    columns = (cast(c, Text).label(c.name) if c.name == "status" else c for c in devices.c)
+    query = select(*columns).order_by(devices.c.site, devices.c.enrolled_at)
     if only is not None:
         query = query.filter_by(id=only)
     if not revoked_too:
@@ -42,10 +44,12 @@ def list_devices(
     with store.read() as connection:
         rows = connection.execute(query).all()
     since = now() - _SILENT_AFTER
-    return [
-        Device(**row._mapping, online=row.connected and not row.revoked_at and row.seen_at > since)
-        for row in rows
-    ]
+    found = []
+    for row in rows:
+        online = row.connected and not row.revoked_at and row.seen_at > since
+        status = row.status and DeviceStatus.model_validate_json(row.status)
+        found.append(Device(**row._asdict() | {"online": online, "status": status}))
+    return found
 
 
 def record_statuses(store: Store, latest: Mapping[str, bytes]) -> None:
