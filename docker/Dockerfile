@@ -16,7 +16,7 @@ COPY . .
 RUN uv sync --locked --no-dev --no-editable --extra cloud
 USER herbx
 WORKDIR /var/lib/herbx
-EXPOSE 8443 8883
+EXPOSE 8080 8443 8883
 CMD ["herbx", "cloud", "up"]
 
 FROM base AS edge

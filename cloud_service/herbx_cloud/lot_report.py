@@ -22,9 +22,7 @@ from herbx_vision.report import Report
 from herbx_vision.report.evidence import Evidence, tray_picture
 
 _INCOMPLETE = N_("Some of this lot's trays have not arrived yet. Its station has the full report.")
-_JUDGED_AGAIN = N_(
-    "This lot was judged again after a recall. Only its station has the new verdicts."
-)
+_JUDGED_AGAIN = N_("This lot was judged again after a recall. Its station has the new verdicts.")
 
 
 def tray_records(store: Store, lot: LotRecord) -> list[TrayRecord]:

@@ -171,7 +171,7 @@ class Service:
             raise UnavailableError(f"cannot listen on port {port}: {error}") from error
         self._stack.enter_context(listener)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        port = listener.getsockname()[1]
+        port = int(listener.getsockname()[1])
         config = uvicorn.Config(
             app,
             ssl_certfile=certificate,

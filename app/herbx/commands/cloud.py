@@ -62,6 +62,7 @@ def up(
     as_json: JsonFlag = False,
 ) -> None:
     """Run the cloud until Ctrl-C. Prints one line once it is ready for stations."""
+    import gc
     import logging
     import signal
     import threading
@@ -75,6 +76,9 @@ def up(
         signal.signal(number, lambda *_: stopping.set())
     cloud, roles, ready = open_cloud(), role or list(ROLES), False
     with Service(cloud, roles, [sys.executable, "-m", "herbx", "train"]) as service:
+        # Reading a fleet's reports makes so many objects that collecting would take most time.
+        gc.freeze()
+        gc.set_threshold(100_000)
         while not stopping.wait(1 if ready else 0.05):
             if not ready and service.is_connected():
                 ready = True

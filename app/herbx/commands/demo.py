@@ -70,14 +70,16 @@ def demo(
 
 
 def _stay_up(processes: "Processes", story: "Story") -> None:
-    from herbx.demo.story import ACCOUNT
+    from herbx.demo.processes import ACCOUNT
 
     folder = processes.folder
     stdout.print(f"\nStill running. Open the console at {story.console_url}")
     stdout.print(f"  Sign in as {ACCOUNT} with the password {processes.password}")
     stdout.print(f"  The approval passphrase is {processes.passphrase}")
     for site, station in story.stations.items():
+        processes.run(site, "agent", "pin", ACCOUNT)
         stdout.print(f"The {site} station's screen: {station.url}")
+    stdout.print(f"  The inspector {ACCOUNT} has the PIN {processes.pin}")
     stdout.print(f"  Trays to try there are in {folder}/photos/held-out")
     stdout.print(f"In another terminal, try: HERBX_HOME={folder}/cloud herbx device list")
     stdout.print(f"Ctrl-C stops everything and deletes {folder}.")

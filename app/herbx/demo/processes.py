@@ -16,6 +16,8 @@ from herbx_cloud.children import start_child
 from herbx_protocol.errors import RefusedError, UnavailableError
 
 CLOUD = "cloud"
+ACCOUNT = "demo"
+"""The console's admin, and the inspector at every station."""
 
 _PATIENCE_S = 180
 _Result = TypeVar("_Result")
@@ -28,10 +30,13 @@ class Processes:
         self.folder = folder
         self.passphrase = secrets.token_urlsafe(12)
         self.password = secrets.token_urlsafe(12)
+        self.pin = f"{secrets.randbelow(10**6):06}"
         self._running: dict[subprocess.Popen[bytes], Path] = {}
         self._environment = {k: v for k, v in os.environ.items() if not k.startswith("HERBX_")} | {
             "HERBX_APPROVAL_PASSPHRASE": self.passphrase,
             "HERBX_PASSWORD": self.password,
+            "HERBX_PIN": self.pin,
+            "HERBX_ACTOR": ACCOUNT,
             "HERBX_AGENT_API__PORT": "0",
         }
         https, mqtt, service = _free_ports(3)

@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx2
 
-from herbx.demo.processes import CLOUD, Processes
+from herbx.demo.processes import ACCOUNT, CLOUD, Processes
 from herbx.demo.scenes import CAMERAS, ODD_CAMERA, ODD_SITE, Scenes, SiteLot
 from herbx.score_text import scores_line
 from herbx.terminal import stdout
@@ -18,8 +18,6 @@ from herbx_edge.status import AgentStatus
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.manifest import Scores
 from herbx_protocol.trays import TrayRecord
-
-ACCOUNT = "demo"
 
 
 class Story:

@@ -21,7 +21,7 @@ from herbx_store.schema.console import jobs
 from herbx_vision.pages import N_
 
 Kind = Literal["compare", "train"]
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 class Job(BaseModel, frozen=True):
@@ -79,9 +79,9 @@ class Jobs:
         def work(job_id: int) -> None:
             path = self._log_path(job_id)
             path.parent.mkdir(exist_ok=True)
-            with path.open("wb") as log:
+            with path.open("wb") as file:
                 command = [*self._train_command, f"--name={name}", *options]
-                streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+                streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
                 child = start_child(command, env=os.environ | {"HERBX_PROGRESS": "1"}, **streams)
             self._child = child
             if status := child.wait():
@@ -111,7 +111,7 @@ class Jobs:
         except HerbxError as error:
             outcome = {"error": str(error)}
         except Exception as error:
-            _log.exception("job %s failed", job_id)
+            log.exception("job %s failed", job_id)
             outcome = {"error": str(error) or type(error).__name__}
         with self._cloud.store.write() as connection:
             connection.execute(jobs.update().filter_by(id=job_id).values(**outcome, ended_at=now()))

@@ -1,6 +1,7 @@
 """Versions, their gates, retraining and rollouts. What takes seconds runs as a job."""
 
 import threading
+from operator import attrgetter
 from typing import Annotated, Any
 from urllib.parse import quote, urlsplit
 
@@ -23,6 +24,7 @@ from herbx_vision.pages import N_
 
 router = APIRouter(tags=["Models"])
 Reason = Annotated[str, Field(max_length=2000)]
+_FIELD_COUNTS = ("specimens", "reversed", "referred_by_candidate", "referred_by_stable")
 
 
 class Approval(BaseModel, extra="forbid"):
@@ -86,13 +88,18 @@ def models_page(
     if name is not None and name not in names:
         raise HTTPException(404)
     name = name or next(iter(names), "")
+    progress = next((each for each in rollouts.progress(cloud) if each.name == name), None)
+    reports = progress.comparisons.values() if progress else ()
+    seen = [lot for each in reports for lot in each.lots]
     return page(
         request,
         "models.html",
         names=names,
         name=name,
         versions=[each for each in reversed(versions) if each.name == name],
-        progress=next((each for each in rollouts.progress(cloud) if each.name == name), None),
+        progress=progress,
+        field={count: sum(map(attrgetter(count), seen)) for count in _FIELD_COUNTS},
+        differing=[seed for each in reports for seed in each.disagreements][:24],
         training=training(me, jobs, name),
         recipes=recipe_names() if name in pools else [],
         can_go_back=bool(name and cloud.registry.published().track(name).earlier),

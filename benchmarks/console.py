@@ -1,0 +1,192 @@
+"""Time every page of the console, with a million specimens and 1,000 devices.
+
+python -m benchmarks.console [--specimens N] [--devices N]
+
+Each page is fetched from `herbx cloud up`, once to compile its template and then five times.
+The slowest of the five must be under 300 ms. It takes SQLite, a rollout under way and a recall.
+"""
+
+import argparse
+import json
+import os
+import random
+import statistics
+import sys
+import tempfile
+import time
+from datetime import timedelta
+from pathlib import Path
+from subprocess import PIPE
+
+import httpx2
+from sqlalchemy import select
+
+from herbx_cloud import rollouts
+from herbx_cloud.cloud import Cloud
+from herbx_cloud.console.app import ROUTERS
+from herbx_cloud.drift import watch
+from herbx_cloud.pool import labels
+from herbx_cloud.pool.pools import Pool
+from herbx_cloud.review import intake
+from herbx_protocol.lots import LotTray
+from herbx_protocol.plan import Comparison, LotComparison, ReleaseStatus, Serving
+from herbx_protocol.status import DeviceStatus
+from herbx_protocol.trays import ModelRef
+from herbx_registry.health import Limits
+from herbx_registry.rollouts import Wave
+from herbx_store.packs import write_pack
+from herbx_store.schema import records as tables
+from herbx_store.schema.base import now
+from herbx_store.schema.devices import devices
+from herbx_store.schema.review import review_queue
+from herbx_vision.conditions import measure
+from herbx_vision.cutouts import encode_cutout
+from herbx_vision.model import Model
+from tests.support import records
+from tests.support.bundles import colour_bundle, tray
+from tests.support.cloud import new_cloud
+from tests.support.console import PASSWORD, account
+from tests.support.releases import PASSPHRASE, approved
+from tests.support.review import said
+from tests.support.services import running
+
+SEEDS_PER_TRAY, TRAYS_PER_LOT, TARGET_MS = 50, 4, 300
+rng = random.Random(0)
+
+
+def new_id() -> str:
+    return rng.randbytes(16).hex()
+
+
+def add_devices(cloud: Cloud, count: int, model: ModelRef, candidate: str) -> dict[str, str]:
+    """Sites by device. Each reports on the rollout for as many lots as a station keeps."""
+    sites = {new_id(): f"site {number // 5}" for number in range(count)}
+    seen = tuple(LotComparison(lot=new_id(), trays=4, specimens=200) for _ in range(20))
+    trial = Comparison(candidate=candidate, attempt=2, role="serving", lots=seen)
+    serving = Serving(model=model, backend="tensorrt")
+    releases = ReleaseStatus(serving=(serving,), comparisons=(trial,))
+    status = DeviceStatus(agent_version="0.1.0", releases=releases).model_dump(mode="json")
+    same = {"key_sha256": "", "connected": True, "status": status}
+    same |= dict.fromkeys(["key_set_at", "enrolled_at", "seen_at"], now())
+    with cloud.store.write() as connection:
+        connection.execute(devices.insert(), [same | {"id": d, "site": sites[d]} for d in sites])
+    return sites
+
+
+def add_lots(cloud: Cloud, count: int, sites: dict[str, str], model: ModelRef) -> list[str]:
+    """Rows as ingest writes them, over a year. One tray's seeds and crops are copied to all."""
+    frame = tray(6, 3)
+    inspection = Model.load(colour_bundle(), cloud.folder / "cache").inspect(frame)
+    conditions = measure(frame, inspection.predictions)
+    seeds = [said(0.6, "uncertain", "red") for _ in range(3)]
+    seeds += [inspection.predictions[n % 9] for n in range(SEEDS_PER_TRAY - 3)]
+    images = [encode_cutout(inspection.cutouts[n % 9]) for n in range(SEEDS_PER_TRAY)]
+    places = write_pack(cloud.store.objects, images)
+    blank = records.tray(0, 0, frame_bytes=0, model=model, conditions=conditions, sack=1)[0]
+    header, lot_ids = blank.model_dump(mode="json"), [new_id() for _ in range(count)]
+    lots, trays, queued = [], [], []
+    for number, lot_id in enumerate(lot_ids):
+        device, at = rng.choice(list(sites)), now() - timedelta(days=365 * (1 - number / count))
+        origin = {"device_id": device, "site": sites[device], "received_at": at}
+        origin |= {"model_name": model.name, "model_sha256": model.sha256}
+        held = [LotTray(id=new_id(), sack=1) for _ in range(TRAYS_PER_LOT)]
+        names = {"reference": f"L-{number}", "supplier": f"supplier {rng.randrange(200)}"}
+        lot = records.lot(id=lot_id, model=model, trays=held, claim="red", **names)
+        record, share = lot.model_dump(mode="json"), rng.betavariate(0.5, 12)
+        result = {"share": share, "outcome": "fail" if share > 0.02 else "pass"}
+        record["decision"] |= result
+        details = {"id": lot_id, "revision": 0, "claim": "red", "record": record}
+        lots.append(origin | names | result | details)
+        for each in held:
+            details = {"id": each.id, "lot_id": lot_id, "specimen_count": len(seeds)}
+            trays.append(origin | details | {"record": header | {"id": each.id, "lot": lot_id}})
+            judged = blank.model_copy(update={"id": each.id, "specimens": seeds})
+            queued += intake.of_tray(judged, sites[device], 0, at)
+    first, ids, placed = trays[0]["id"], tables.trays.c.id, [each._asdict() for each in places]
+    said_of = [
+        {**seed.model_dump(exclude={"box", "label"}), **seed.box._asdict(), "predicted": seed.label}
+        for seed in seeds
+    ]
+    with cloud.store.write() as connection:
+        for table, rows in ((tables.lots, lots), (tables.trays, trays), (review_queue, queued)):
+            connection.execute(table.insert(), rows)
+        for table, rows in ((tables.specimens, said_of), (tables.crops, placed)):
+            rows = [row | {"tray_id": first, "position": n} for n, row in enumerate(rows)]
+            connection.execute(table.insert(), rows)
+            copies = select(ids, *list(table.c)[1:]).join_from(tables.trays, table, ids != first)
+            copies = copies.where(table.c.tray_id == first).order_by(ids, table.c.position)
+            connection.execute(table.insert().from_select(table.c.keys(), copies))
+    return lot_ids
+
+
+def add_labels(cloud: Cloud, lot_ids: list[str]) -> None:
+    """A tenth of the lots by a lab, and a fifth of the queue by experts who sometimes differ."""
+    pool = Pool.declare(cloud.store, ["red", "green"], "red")
+    labels.record(pool, [labels.lot_label(pool, lot, "red", 1) for lot in lot_ids[::10]], "lab")
+    with cloud.store.read() as connection:
+        queued = connection.execute(select(*review_queue.c["tray_id", "position"])).all()
+    ids = [labels.specimen_id(*each) for each in queued[::5]]
+    labels.label_specimens(pool, ids, "red", "one", random_pick=True)
+    labels.label_specimens(pool, ids[::50], "green", "other", random_pick=True)
+
+
+def fill(cloud: Cloud, specimens: int, device_count: int) -> list[str]:
+    """Returns the address of every page."""
+    stable, candidate, bad = (approved(cloud.registry, colour_bundle(seed=n)) for n in range(3))
+    model = ModelRef(name="red", sha256=stable.sha256, version=1, synthetic=True)
+    sites = add_devices(cloud, device_count, model, candidate.sha256)
+    lot_ids = add_lots(cloud, specimens // (SEEDS_PER_TRAY * TRAYS_PER_LOT), sites, model)
+    add_labels(cloud, lot_ids)
+    watch.step(cloud.store)
+    for version, waves in ((stable, []), (candidate, [Wave(share=1)])):
+        rollouts.start(cloud, version, waves, Limits(), "operator")
+    rollouts.steer(cloud, "red", "pause", "operator")  # Or it would finish at once.
+    cloud.registry.recall([bad.sha256], "operator", "a drill", PASSPHRASE)
+    with cloud.store.read() as connection:
+        row = connection.execute(select(tables.trays).limit(1)).one()
+    values = {"lot_id": row.lot_id, "device_id": row.device_id, "sha256": bad.sha256}
+    values |= {"tray_id": row.id, "position": 0}
+    paths = [r.path for each in ROUTERS for r in each.routes if "GET" in r.methods]
+    return [
+        *(path.format(**values) for path in paths if not path.startswith("/api/")),
+        f"/lots?supplier=supplier+1&outcome=fail&since={now().date() - timedelta(200)}",
+        f"/lots?page={len(lot_ids) // 50}",
+        f"/api/lots/{row.lot_id}/report.html",
+        "/review/lots?q=L-1",
+        "/api/review/queue",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--specimens", type=int, default=1_000_000)
+    parser.add_argument("--devices", type=int, default=1000)
+    arguments, worst_ms = parser.parse_args(), 0.0
+    with tempfile.TemporaryDirectory() as scratch:
+        cloud = new_cloud(Path(scratch))
+        paths = fill(cloud, arguments.specimens, arguments.devices)
+        print(f"{arguments.specimens:,} specimens, {arguments.devices:,} devices")
+        print(f"{'ms':<50}{'first':>8}{'median':>8}{'slowest':>8}")
+        command = [sys.executable, "-m", "herbx", "cloud", "up", "--json"]
+        with (
+            running(command, env=os.environ | {"HERBX_HOME": scratch}, stdout=PIPE) as up,
+            httpx2.Client(trust_env=False, timeout=60) as http,
+        ):
+            http.base_url = json.loads(up.stdout.readline())["console"]
+            http.post("/login", data={"name": account(cloud, "admin"), "password": PASSWORD})
+            for path in paths:
+                times_ms = []
+                for _ in range(6):
+                    started_s = time.perf_counter()
+                    http.get(path, follow_redirects=True).raise_for_status()
+                    times_ms.append((time.perf_counter() - started_s) * 1000)
+                first, *rest = times_ms
+                figures = first, statistics.median(rest), max(rest)
+                print(f"{path[:48]:<50}" + "".join(f"{each:8.0f}" for each in figures), flush=True)
+                worst_ms = max(worst_ms, *rest)
+    print(f"The slowest page took {worst_ms:.0f} ms, against a target of {TARGET_MS} ms.")
+    sys.exit(worst_ms >= TARGET_MS)
+
+
+if __name__ == "__main__":
+    main()
