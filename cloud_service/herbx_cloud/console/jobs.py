@@ -86,7 +86,8 @@ class Jobs:
             self._child = child
             if status := child.wait():
                 last = self.output(job_id).lines[-1:] if status > 0 else []
-                raise RefusedError("".join(last) or f"training ended with status {status}")
+                cause = "".join(last).removeprefix("herbx: ")
+                raise RefusedError(cause or f"training ended with status {status}")
 
         self.start("train", name, actor, work)
 

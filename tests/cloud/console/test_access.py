@@ -20,8 +20,9 @@ from herbx_cloud.settings import CloudSettings
 from herbx_protocol.errors import RefusedError
 from herbx_store.schema.base import now
 from herbx_store.schema.console import logins
+from tests.support.browser import open_page
 from tests.support.cloud import new_cloud, serving
-from tests.support.console import PASSWORD, account, client
+from tests.support.console import PASSWORD, account, client, served, sign_in
 
 ROUTES = [
     (method, route) for router in ROUTERS for route in router.routes for method in route.methods
@@ -189,3 +190,22 @@ def test_the_console_is_in_clear_only_on_loopback(cloud, tmp_path):
             f"{service.console_url}/login", data=login, verify=False, trust_env=False
         )
     assert "Secure" in answer.headers["set-cookie"]
+
+
+@pytest.mark.browser
+def test_an_admin_adds_an_account_and_a_token_in_the_browser(cloud):
+    with served(cloud) as url, open_page() as page:
+        sign_in(page, f"{url}/account", account(cloud, "admin"))
+        page.click("[data-open=add]")
+        page.fill("#add [name=name]", "김 민아")
+        page.fill("#add [name=password]", PASSWORD)
+        page.press("#add [name=password]", "Enter")
+        page.click("[data-open=edit-2]")
+        page.select_option("#edit-2 select", "expert")
+        page.click("#edit-2 .primary")
+        page.get_by_role("cell", name="Expert", exact=True).wait_for()
+        page.fill("[name=purpose]", "nightly")
+        page.press("[name=purpose]", "Enter")
+        token = page.locator("#new-token:visible code").inner_text()
+    assert accounts.holder(cloud.store, token, token=True).name == "admin"
+    assert accounts.check_password(cloud.store, "김 민아", PASSWORD).role == "expert"
