@@ -125,7 +125,7 @@ def revoke_token(store: Store, token_id: str, owner: str | None = None) -> None:
     if token_id not in {each.id for each in list_tokens(store, owner)}:
         raise RefusedError(f"there is no token {token_id!r}")
     with store.write() as connection:
-        connection.execute(delete(logins).where(token_id == _TOKEN_ID))
+        connection.execute(delete(logins).where(_TOKEN_ID.in_([token_id])))
 
 
 def holder(store: Store, secret: str, *, token: bool) -> Account | None:
