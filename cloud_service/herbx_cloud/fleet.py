@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
+from functools import lru_cache
 
 from pydantic import BaseModel, ValidationError
 from sqlalchemy import ScalarSelect, Table, Text, cast, func, select, update
@@ -47,9 +48,15 @@ def list_devices(
     found = []
     for row in rows:
         online = row.connected and not row.revoked_at and row.seen_at > since
-        status = row.status and DeviceStatus.model_validate_json(row.status)
+        status = row.status and _parse_status(row.status)
         found.append(Device(**row._asdict() | {"online": online, "status": status}))
     return found
+
+
+@lru_cache(maxsize=2048)
+def _parse_status(text: str) -> DeviceStatus:
+    """Pages and the rollout step read every status many times for each time that it changes."""
+    return DeviceStatus.model_validate_json(text)
 
 
 def record_statuses(store: Store, latest: Mapping[str, bytes]) -> None:
