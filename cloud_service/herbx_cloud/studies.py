@@ -4,7 +4,6 @@ The photos go through a pool of their own, which is thrown away. A study changes
 """
 
 import math
-import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,7 +13,7 @@ from pathlib import Path
 from herbx_cloud.cloud import Cloud
 from herbx_cloud.pool.fingerprints import duplicate_pairs, photo_fingerprints
 from herbx_cloud.pool.freezing import freeze
-from herbx_cloud.pool.importing import import_folder
+from herbx_cloud.pool.importing import import_folder, path_text
 from herbx_cloud.pool.pools import Pool
 from herbx_protocol.errors import RefusedError
 from herbx_store.store import Store
@@ -83,7 +82,7 @@ def log_run(cloud: Cloud, study: Study, run: Run) -> None:
     }
     place = {"recipe": run.recipe.name, "fold": run.fold_number, "seed": run.seed}
     tags = {
-        "herbx.bundle": _text(run.bundle.absolute()),
+        "herbx.bundle": path_text(run.bundle.absolute()),
         "herbx.data_sha256": run.fold.sha256,
         "herbx.reduced": str(run.recipe.name in study.reductions).lower(),
         "herbx.synthetic": str(run.fold.synthetic).lower(),
@@ -111,7 +110,7 @@ def _photos(pool: Pool, folders: Sequence[LabelledFolder]) -> list[LabelledPhoto
 
 
 def _names(folders: Sequence[Path]) -> list[str]:
-    names = [f"external ({checked_name(_text(path.resolve().name))})" for path in folders]
+    names = [f"external ({checked_name(path_text(path.resolve().name))})" for path in folders]
     unique = len(set(names)) == len(names)
     return names if unique else [f"{name} {at}" for at, name in enumerate(names, 1)]
 
@@ -135,7 +134,3 @@ def _fingerprints(seeds: SeedSet) -> dict[str, bytes]:
         if seed.crop:
             crops[seed.photo].append(seed.crop)
     return {name: photo_fingerprints(list(map(decode_cutout, own))) for name, own in crops.items()}
-
-
-def _text(path: Path | str) -> str:
-    return os.fsencode(path).decode(errors="replace")

@@ -5,7 +5,6 @@ import os
 import pwd
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -14,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
+from herbx.demo.processes import free_ports
 from tests.support.needs import program
 
 S3_KEYS = {
@@ -41,12 +41,6 @@ def _shared(server):
     stack = ExitStack()
     atexit.register(stack.close)
     return stack.enter_context(server())
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in held]
 
 
 def wait_for(condition, timeout_s=60, ignoring=(), every_s=0.03):

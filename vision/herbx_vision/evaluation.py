@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from herbx_protocol.errors import RefusedError
+from herbx_protocol.lots import folded
 from herbx_protocol.manifest import Scores
 from herbx_protocol.verdicts import Box, Prediction
 from herbx_vision.audit import MAX_SHIFTED, Audit, audit
 from herbx_vision.cutouts import Cutout
-from herbx_vision.labelled_folders import LabelledFolder, fold, in_threads, read_seeds
+from herbx_vision.labelled_folders import LabelledFolder, in_threads, read_seeds
 from herbx_vision.model import Model
 from herbx_vision.scoring import score
 
@@ -64,8 +65,8 @@ class Evaluation:
 
     def _seeds(self) -> Iterator[_Seed]:
         classes, photos = self.model.manifest.classes, self.folder.photos
-        spelling = {fold(name): name for name in classes}
-        if not any(fold(name) in spelling for name in self.folder.classes):
+        spelling = {folded(name): name for name in classes}
+        if not any(folded(name) in spelling for name in self.folder.classes):
             raise RefusedError(
                 f"{self.folder.path} holds {', '.join(self.folder.classes)}, but the model knows "
                 f"{', '.join(classes)}: name the class folders after those"
@@ -77,6 +78,6 @@ class Evaluation:
             elif not seeds:
                 self.seedless.append(str(photo.path))
             else:
-                truth = spelling.get(fold(photo.label), photo.label)
+                truth = spelling.get(folded(photo.label), photo.label)
                 yield from (_Seed(cutout, box, truth) for box, cutout in seeds)
             self.report("Reading photos", done, len(photos))

@@ -15,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from herbx_protocol.base import Name
 from herbx_protocol.errors import RefusedError
+from herbx_protocol.lots import folded
 from herbx_protocol.verdicts import Box
 from herbx_vision.arrays import Pixels
 from herbx_vision.cutouts import MAX_SIDE_PX, Cutout, cut, decode_cutout
@@ -61,7 +62,7 @@ class LabelledFolder:
             lot = checked_name(lots[0]) if lots else None
             photos.append(LabelledPhoto(photo, checked_name(label), lot))
         classes = tuple(sorted({photo.label for photo in photos}))
-        if len({fold(name) for name in classes}) < len(classes):
+        if len({folded(name) for name in classes}) < len(classes):
             raise RefusedError(f"{path} spells one class in two ways, in {classes}: merge them")
         return cls(path, tuple(photos), classes, (path / SYNTHETIC_MARKER).is_file())
 
@@ -72,11 +73,6 @@ def checked_name(text: str) -> str:
         return _NAME.validate_python(unicodedata.normalize("NFC", text).strip())
     except ValidationError as error:
         raise RefusedError(f"{text!r} is no name: use one line of 1 to 200 characters") from error
-
-
-def fold(name: str) -> str:
-    """What two spellings of one name have in common."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def some_of(names: list[str], most: int = 5) -> str:

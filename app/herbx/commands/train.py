@@ -43,9 +43,9 @@ def train(
     from herbx_cloud.pool.freezing import freeze
     from herbx_cloud.pool.importing import import_folder
     from herbx_cloud.pool.pools import Pool
+    from herbx_protocol.lots import folded
     from herbx_trainer.recipe import Recipe
     from herbx_vision.durable import write_durably
-    from herbx_vision.labelled_folders import fold
 
     method, cloud = Recipe.load(recipe), Cloud.open(home())
     with progress_bars() as report:
@@ -57,7 +57,7 @@ def train(
                 stderr.print(warning)
         else:
             pool = Pool.open(cloud.store, name or authentic)
-            if authentic and fold(authentic) != fold(pool.authentic):
+            if authentic and folded(authentic) != folded(pool.authentic):
                 raise RefusedError(
                     f"{pool.name}'s authentic class is {pool.authentic}, not {authentic}"
                 )

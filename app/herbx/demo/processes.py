@@ -39,7 +39,7 @@ class Processes:
             "HERBX_ACTOR": ACCOUNT,
             "HERBX_AGENT_API__PORT": "0",
         }
-        https, mqtt, service = _free_ports(3)
+        https, mqtt, service = free_ports(3)
         settings = folder / CLOUD / "cloud" / "cloud.toml"
         settings.parent.mkdir(parents=True)
         settings.write_text(
@@ -105,7 +105,7 @@ class Processes:
         )
 
 
-def _free_ports(count: int) -> list[int]:
+def free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
         listeners = (socket.create_server(("127.0.0.1", 0)) for _ in range(count))
         return [stack.enter_context(each).getsockname()[1] for each in listeners]

@@ -12,13 +12,13 @@ import numpy as np
 from PIL import Image
 
 from herbx_protocol.errors import RefusedError
+from herbx_protocol.lots import folded
 from herbx_vision.arrays import Pixels
 from herbx_vision.cutouts import MAX_SIDE_PX, Cutout, decode_cutout, encode_cutout
 from herbx_vision.labelled_folders import (
     SYNTHETIC_MARKER,
     LabelledFolder,
     LabelledPhoto,
-    fold,
     in_threads,
     read_seeds,
 )
@@ -96,7 +96,7 @@ def rendered_scenes(folder: Path) -> Scenes:
 def photographed_scenes(folder: Path, photos: Path, authentic: str) -> Scenes:
     """Most photos stay with the laboratory. The rest have their seeds laid on the sites' trays."""
     source, rng = LabelledFolder.read(photos), np.random.default_rng(0)
-    if len(source.classes) < 2 or fold(authentic) not in map(fold, source.classes):
+    if len(source.classes) < 2 or folded(authentic) not in map(folded, source.classes):
         raise RefusedError(
             f"{photos} holds {', '.join(source.classes)}: the demo needs two classes or more, "
             f"with {authentic} among them"
@@ -113,7 +113,7 @@ def photographed_scenes(folder: Path, photos: Path, authentic: str) -> Scenes:
         lots += _deliver(folder, name, trays, len(lots), rng)
     if source.synthetic:
         (folder / "laboratory" / SYNTHETIC_MARKER).touch()
-    spelt = next(name for name in source.classes if fold(name) == fold(authentic))
+    spelt = next(name for name in source.classes if folded(name) == folded(authentic))
     return Scenes(folder / "laboratory", folder / "held-out", spelt, source.synthetic, lots)
 
 

@@ -11,9 +11,10 @@ from herbx_cloud.pool.listing import SpecimenRow
 from herbx_cloud.pool.pools import Pool
 from herbx_cloud.pool.survey import survey
 from herbx_protocol.errors import RefusedError
+from herbx_protocol.lots import folded
 from herbx_store.packs import Place, read_place
 from herbx_store.snapshots import Snapshot, Split
-from herbx_vision.labelled_folders import SYNTHETIC_MARKER, fold
+from herbx_vision.labelled_folders import SYNTHETIC_MARKER
 
 # Their full-width forms are safe in any file system, and compare equal when imported again.
 _UNSAFE = {ord(sign): ord(sign) + 0xFEE0 for sign in '/\\:*?"<>|'}
@@ -58,7 +59,7 @@ def export_pool(
             for source in found.sources
             for seed in found.seeds.get(source.id, ())
         ]
-    crops = [crop for crop in crops if site is None or fold(site) == fold(crop.site or "")]
+    crops = [crop for crop in crops if site is None or folded(site) == folded(crop.site or "")]
     if not crops:
         raise RefusedError("no labelled seed matches, so there is nothing to export")
 

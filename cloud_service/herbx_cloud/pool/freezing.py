@@ -10,10 +10,10 @@ from herbx_cloud.pool.pools import Pool, quoted
 from herbx_cloud.pool.splits import BY_PHOTO, Splits, assign
 from herbx_cloud.pool.survey import LOT_NAME, NAMED_TRAYS, Survey, survey
 from herbx_protocol.errors import RefusedError
+from herbx_protocol.lots import folded
 from herbx_store.schema.pool import pools, splits
 from herbx_store.schema.records import trays
 from herbx_store.snapshots import Example, Snapshot, Split
-from herbx_vision.labelled_folders import fold
 
 _LOT_PREFIX = "lot:"
 
@@ -82,14 +82,16 @@ def new_labels(pool: Pool, since: str) -> int:
 def hold_out(pool: Pool, lot_names: Sequence[str]) -> None:
     """Make lots test lots, all or none. Raises `RefusedError` if any may have been learned from."""
     query = select(LOT_NAME, trays.c.id).select_from(NAMED_TRAYS)
-    wanted = {fold(name): "test" for name in lot_names}
+    wanted = {folded(name): "test" for name in lot_names}
     while True:
         revision, earlier = stored_splits(pool)
         with pool.store.read() as connection:
             members = connection.execute(query.where(trays.c.model_name == pool.name)).all()
         learned = {key for key, split in earlier.lots.items() if split != "test"}
-        learned |= {fold(lot or "") for lot, id_ in members if earlier.sources.get(id_) == "train"}
-        if refused := [name for name in lot_names if fold(name) in learned]:
+        learned |= {
+            folded(lot or "") for lot, id_ in members if earlier.sources.get(id_) == "train"
+        }
+        if refused := [name for name in lot_names if folded(name) in learned]:
             raise RefusedError(
                 f"too late to hold out {quoted(refused)}: a model may have learned from it"
             )

@@ -7,7 +7,7 @@ import hashlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -21,22 +21,16 @@ from herbx_cloud.pool.pools import Pool
 from herbx_cloud.pool.survey import survey
 from herbx_cloud.pool.truth import Label, Opinion
 from herbx_protocol.errors import RefusedError
+from herbx_protocol.lots import folded
 from herbx_protocol.verdicts import Box
 from herbx_store.packs import write_pack
 from herbx_store.schema.base import now
 from herbx_store.schema.pool import duplicates, photos
 from herbx_store.schema.records import crops, specimens, trays
 from herbx_store.store import Store
+from herbx_trainer.seeds import Report
 from herbx_vision.cutouts import encode_cutout
-from herbx_vision.labelled_folders import (
-    LabelledFolder,
-    LabelledPhoto,
-    fold,
-    in_threads,
-    read_seeds,
-)
-
-Report = Callable[[str, int, int], None]
+from herbx_vision.labelled_folders import LabelledFolder, LabelledPhoto, in_threads, read_seeds
 
 _PACK_BYTES = 4 * 2**20
 _FACE_SUFFIX = re.compile(
@@ -96,7 +90,7 @@ class _Import:
     def __init__(self, pool: Pool, folder: LabelledFolder, report: Report) -> None:
         self.result = Imported(pool)
         self._pool, self._report = pool, report
-        self._author = f"folder {_text(folder.path.resolve())}"
+        self._author = f"folder {path_text(folder.path.resolve())}"
         self._classes = {name: pool.class_named(name) for name in folder.classes}
         self._waiting: dict[str, list[LabelledPhoto]] = {}
         """By tray id, each file that has those bytes."""
@@ -106,7 +100,7 @@ class _Import:
             try:
                 sha256, head = _hash_and_head(photo.path)
             except OSError as error:
-                self.result.unreadable.append(f"{_text(photo.path)}: {error.strerror}")
+                self.result.unreadable.append(f"{path_text(photo.path)}: {error.strerror}")
             else:
                 self._waiting.setdefault(tray_id := self._key("photo", sha256), []).append(photo)
                 if b"\x89PNG" in head[1:]:
@@ -183,11 +177,11 @@ class _Import:
         cuts = in_threads(lambda tray_id: _cut(self._waiting[tray_id][0].path), self._waiting)
         for done, (tray_id, cut) in enumerate(cuts, 1):
             if isinstance(cut, RefusedError):
-                self.result.unreadable.append(_text(str(cut)))
+                self.result.unreadable.append(path_text(str(cut)))
             elif cut.crops:
                 yield tray_id, cut
             else:
-                self.result.seedless += [_text(photo.path) for photo in self._waiting[tray_id]]
+                self.result.seedless += [path_text(photo.path) for photo in self._waiting[tray_id]]
             self._report("Finding seeds", done, len(self._waiting))
 
     def _store(self, pack: dict[str, _Cut]) -> None:
@@ -231,12 +225,12 @@ class _Import:
 
     def _whereabouts(self, tray_id: str) -> dict[str, str | None]:
         photo = min(self._waiting[tray_id], key=lambda photo: photo.lot is None)
-        seed = _FACE_SUFFIX.sub("", fold(_text(photo.path.stem)))
-        face_key = self._key("face", fold(photo.label), fold(photo.lot or ""), seed)
-        return {"path": _text(photo.path.absolute()), "lot": photo.lot, "face_key": face_key}
+        seed = _FACE_SUFFIX.sub("", folded(path_text(photo.path.stem)))
+        face_key = self._key("face", folded(photo.label), folded(photo.lot or ""), seed)
+        return {"path": path_text(photo.path.absolute()), "lot": photo.lot, "face_key": face_key}
 
     def _lot_id(self, lot: str | None) -> str | None:
-        return lot and self._key("lot", fold(lot))
+        return lot and self._key("lot", folded(lot))
 
     def _key(self, *parts: str) -> str:
         return hashlib.sha256("\0".join((self._pool.name, *parts)).encode()).hexdigest()[:32]
@@ -279,6 +273,6 @@ def _hash_and_head(path: Path) -> tuple[str, bytes]:
     return digest.hexdigest(), head
 
 
-def _text(path: Path | str) -> str:
+def path_text(path: Path | str) -> str:
     """A path that a database or a terminal will take, whatever bytes its name holds."""
     return os.fsencode(path).decode(errors="replace")

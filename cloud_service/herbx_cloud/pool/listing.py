@@ -12,11 +12,11 @@ from herbx_cloud.pool.pools import Pool
 from herbx_cloud.pool.survey import LOT_NAME, NAMED_TRAYS, SPECIMENS_WITH_CROPS, survey
 from herbx_cloud.pool.truth import Opinion, State, lot_truth, seed_truth
 from herbx_protocol.errors import RefusedError
+from herbx_protocol.lots import folded
 from herbx_protocol.verdicts import Box
 from herbx_store.packs import Place
 from herbx_store.schema.pool import photos, splits
 from herbx_store.schema.records import crops, lots, specimens, trays
-from herbx_vision.labelled_folders import fold
 
 _TRAYS_PER_PAGE = 50
 
@@ -80,7 +80,7 @@ def list_lots(pool: Pool) -> list[LotRow]:
         sides = {row.key: row.split for row in connection.execute(decided)}
     said, found = opinions(pool, [row.lot_id for row in rows]), []
     for id_, name, site, supplier, count in rows:
-        split, own = sides.get(fold(name or "")), said.get((id_, None), [])
+        split, own = sides.get(folded(name or "")), said.get((id_, None), [])
         found.append(LotRow(id_, name, site or None, supplier, count, split, *lot_truth(own), own))
     return found
 
@@ -92,11 +92,11 @@ class LotIndex:
         self._pool = pool
         self._lots: dict[str, list[LotRow]] = {}
         for lot in list_lots(pool):
-            for key in {lot.id, fold(lot.name or lot.id)}:
+            for key in {lot.id, folded(lot.name or lot.id)}:
                 self._lots.setdefault(key, []).append(lot)
 
     def find(self, text: str) -> LotRow:
-        found = self._lots.get(fold(text), [])
+        found = self._lots.get(folded(text), [])
         if len(found) > 1:
             which = ", ".join(f"{lot.id} ({lot.site or 'imported'})" for lot in found)
             raise RefusedError(f"several lots are named {text!r}: give one id of {which}")
@@ -106,7 +106,7 @@ class LotIndex:
 
     def name_of(self, text: str) -> str:
         """The name that a lot's split goes by, and that several lots may share."""
-        name = (self._lots.get(fold(text)) or [self.find(text)])[0].name
+        name = (self._lots.get(folded(text)) or [self.find(text)])[0].name
         if name is None:
             raise RefusedError(f"the record of lot {text} has not arrived: try again when it has")
         return name

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from sqlalchemy import select
 
 from herbx_protocol.errors import RefusedError
+from herbx_protocol.lots import folded
 from herbx_store.schema.pool import pools
 from herbx_store.store import Store
-from herbx_vision.labelled_folders import checked_name, fold
+from herbx_vision.labelled_folders import checked_name
 
 CANNOT_TELL = "cannot-tell"
 NOT_A_SEED = "not-a-seed"
@@ -33,7 +34,7 @@ class Pool:
     def open(cls, store: Store, name: str | None = None) -> "Pool":
         """The named pool, or the only one."""
         every = cls.every(store)
-        named = [pool for pool in every if name is None or fold(pool.name) == fold(name)]
+        named = [pool for pool in every if name is None or folded(pool.name) == folded(name)]
         if len(named) == 1:
             return named[0]
         if not every:
@@ -58,7 +59,7 @@ class Pool:
             every = cls.every(store)
             if name is None and len(every) == 1:
                 name = every[0].name
-            old = next((pool for pool in every if name and fold(pool.name) == fold(name)), None)
+            old = next((pool for pool in every if name and folded(pool.name) == folded(name)), None)
             if old is not None:
                 pool = old._extended(classes, authentic, synthetic)
             elif name is None or authentic is None:
@@ -73,7 +74,7 @@ class Pool:
         return pool
 
     def _extended(self, classes: list[str], authentic: str | None, synthetic: bool) -> "Pool":
-        if authentic is not None and fold(authentic) != fold(self.authentic):
+        if authentic is not None and folded(authentic) != folded(self.authentic):
             raise RefusedError(
                 f"the authentic class of {self.name!r} is {self.authentic!r}, not {authentic!r}:"
                 " another authentic class is another model, so give it another --name"
@@ -105,7 +106,7 @@ class Pool:
 
 
 def spelling(text: str, names: Iterable[str]) -> str | None:
-    return next((name for name in names if fold(name) == fold(text)), None)
+    return next((name for name in names if folded(name) == folded(text)), None)
 
 
 def quoted(names: Iterable[str]) -> str:

@@ -12,7 +12,7 @@ from herbx_cloud.pool.listing import LotIndex, SpecimenRow
 from herbx_cloud.pool.pools import Pool
 from herbx_cloud.pool.truth import Label
 from herbx_protocol.errors import RefusedError
-from herbx_vision.labelled_folders import fold
+from herbx_protocol.lots import folded
 from herbx_vision.report import spreadsheet_cell
 
 MAX_SHEET_BYTES = 256 * 2**20
@@ -80,9 +80,9 @@ def import_sheet(pool: Pool, content: bytes, name: str, author: str) -> tuple[in
 
 def parse_share(text: str) -> float:
     """`pure`, `97.5` or `97,5 %`, as a share of 1."""
-    if fold(text) == "pure":
+    if folded(text) == "pure":
         return 1.0
-    if not (match := _PERCENT.fullmatch(fold(text))):
+    if not (match := _PERCENT.fullmatch(folded(text))):
         raise RefusedError(f"{text!r} is no percentage: write 'pure', or a number such as 97%")
     percent = float(match[1].replace(",", "."))
     if 0 < percent <= 1 and not match[2]:  # A spreadsheet may save 100% as 1.
@@ -134,7 +134,7 @@ def _header(lines: list[str], name: str) -> tuple[str, int, list[str], tuple[str
 
 
 def _title(cell: str) -> str:
-    return re.sub(r"[ _-]id$| ?\(%\)$", "", fold(cell))
+    return re.sub(r"[ _-]id$| ?\(%\)$", "", folded(cell))
 
 
 def _plain(cell: str) -> str:

@@ -13,11 +13,11 @@ from herbx_cloud.pool.pools import Pool
 from herbx_cloud.pool.splits import Source, photo_groups
 from herbx_cloud.pool.truth import lot_truth, seed_truth
 from herbx_cloud.review.intake import DOUBTS
+from herbx_protocol.lots import folded
 from herbx_protocol.verdicts import Box
 from herbx_store.packs import Place
 from herbx_store.schema.pool import duplicates, labels, photos
 from herbx_store.schema.records import crops, lots, specimens, trays
-from herbx_vision.labelled_folders import fold
 
 NAMED_TRAYS = trays.outerjoin(photos, photos.c.tray_id == trays.c.id).outerjoin(
     lots, lots.c.id == trays.c.lot_id
@@ -80,7 +80,7 @@ def survey(pool: Pool) -> Survey:
         seeds = found.seeds.get(tray.id, ())
         if seeds or tray.path:
             unbiased = Counter(seed.label for seed in seeds if seed.unbiased)
-            lot = tray.lot and fold(tray.lot)
+            lot = tray.lot and folded(tray.lot)
             found.sources.append(
                 Source(tray.id, groups[tray.id], lot, tray.site, bool(seeds), unbiased)
             )
