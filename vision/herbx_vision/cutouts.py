@@ -54,6 +54,12 @@ def cut(frame_rgb: Pixels, specimen: Specimen) -> Cutout:
     return Cutout(rgb, mask, side / len(rgb))
 
 
+def paste(cutout: Cutout, under_rgb: Pixels) -> None:
+    """Lay the specimen over a square of the cutout's size, in place, with a lens's soft edge."""
+    alpha = cv2.GaussianBlur(cutout.mask, (0, 0), 0.7)[..., None] / np.float32(255)
+    under_rgb[:] = alpha * cutout.rgb + (1 - alpha) * under_rgb
+
+
 def resize(square: Pixels, side_px: int) -> Pixels:
     # Bilinear sampling aliases beyond a halving, and exact halvings are OpenCV's fast path.
     while len(square) >= 2 * side_px:

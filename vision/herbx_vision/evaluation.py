@@ -12,9 +12,10 @@ from herbx_protocol.manifest import Scores
 from herbx_protocol.verdicts import Box, Prediction
 from herbx_vision.audit import MAX_SHIFTED, Audit, audit
 from herbx_vision.cutouts import Cutout
-from herbx_vision.labelled_folders import LabelledFolder, in_threads, read_seeds
+from herbx_vision.labelled_folders import LabelledFolder, read_seeds
 from herbx_vision.model import Model
 from herbx_vision.scoring import score
+from herbx_vision.threads import in_threads
 
 _BATCH = 32
 _MAX_AUDITED = 3 * MAX_SHIFTED

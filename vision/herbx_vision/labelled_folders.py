@@ -1,14 +1,10 @@
 """A folder of `CLASS/[LOT/]photo`, read the same way for training, evaluation and audits."""
 
-import os
 import unicodedata
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import cv2
 from pydantic import TypeAdapter, ValidationError
@@ -21,14 +17,12 @@ from herbx_vision.arrays import Pixels
 from herbx_vision.cutouts import MAX_SIDE_PX, Cutout, cut, decode_cutout
 from herbx_vision.locate import locate
 from herbx_vision.photos import find_photos, read_photo
+from herbx_vision.threads import in_threads as in_threads
 
 SYNTHETIC_MARKER = "SYNTHETIC"
 """A file of this name in the folder says that its seeds are rendered, not photographed."""
 
-_MAX_THREADS = 8
 _NAME: TypeAdapter[str] = TypeAdapter(Name)
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 
 class LabelledPhoto(NamedTuple):
@@ -93,25 +87,3 @@ def read_seeds(path: Path) -> list[tuple[Box, Cutout]]:
             cutout = decode_cutout(path.read_bytes())
             return [(Box(*cv2.boundingRect(cutout.mask)), cutout)]
     return whole_seeds(frame_rgb)
-
-
-def in_threads(
-    work: Callable[[_Item], _Result], items: Iterable[_Item]
-) -> Iterator[tuple[_Item, _Result | RefusedError]]:
-    """Each item, in order, with its result or its refusal. Only a few are in memory at once."""
-
-    def attempt(item: _Item) -> tuple[_Item, _Result | RefusedError]:
-        try:
-            return item, work(item)
-        except RefusedError as error:
-            return item, error
-
-    threads = min(os.cpu_count() or 1, _MAX_THREADS)
-    pending: deque[Future[tuple[_Item, _Result | RefusedError]]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for item in items:
-            pending.append(pool.submit(attempt, item))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

@@ -7,7 +7,7 @@ from functools import partial
 import cv2
 import numpy as np
 
-from herbx_vision.cutouts import Cutout, cut, resize
+from herbx_vision.cutouts import Cutout, cut, paste, resize
 from herbx_vision.locate import locate
 
 Shift = Callable[[Cutout, np.random.Generator], Cutout]
@@ -42,11 +42,9 @@ def blur(cutout: Cutout, rng: np.random.Generator) -> Cutout:
 
 def swap_background(cutout: Cutout, rng: np.random.Generator) -> Cutout:
     """Laid on a white, black or blue tray and located afresh, since the old mask would hide it."""
-    margin = len(cutout.rgb) // 3
-    alpha = cv2.GaussianBlur(np.pad(cutout.mask, margin), (0, 0), 0.7)[..., None] / np.float32(255)
-    seed = np.pad(cutout.rgb, [(margin, margin), (margin, margin), (0, 0)])
-    tray = rng.choice(_TRAYS)
-    frame = (alpha * seed + (1 - alpha) * tray).astype(np.uint8)
+    side, margin = len(cutout.rgb), len(cutout.rgb) // 3
+    frame = np.tile(rng.choice(_TRAYS).astype(np.uint8), (side + 2 * margin, side + 2 * margin, 1))
+    paste(cutout, frame[margin:, margin:][:side, :side])
     found = max(locate(frame), key=lambda each: each.mask.sum(), default=None)
     if found is None:
         return replace(cutout, mask=np.zeros_like(cutout.mask))
