@@ -6,6 +6,7 @@ import sys
 import typer
 
 from herbx.commands import account, agent, cloud, device, lot, model, pool, rollout
+from herbx.commands.bench import bench
 from herbx.commands.demo import demo
 from herbx.commands.evaluate import audit, evaluate
 from herbx.commands.inspect import inspect
@@ -35,7 +36,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (demo, train, locate, inspect, evaluate, audit, study):
+for _command in (demo, train, locate, inspect, evaluate, audit, study, bench):
     app.command()(_command)
 for _group in (cloud, account, device, pool, model, rollout, agent, lot):
     app.add_typer(_group.app, name=_group.__name__.rpartition(".")[2])

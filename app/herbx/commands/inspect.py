@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from herbx import lot_text
+from herbx.photo_files import NOT_STATED, inspect_files, photos_in
 from herbx.terminal import JsonFlag, home, percent, print_json, print_table, stderr, stdout
 from herbx_protocol.errors import RefusedError
 
 if TYPE_CHECKING:
     from herbx_vision.explain import View
     from herbx_vision.model import Inspection, Model
-
-_NOT_STATED = "not stated"
 
 
 def inspect(
@@ -25,9 +24,9 @@ def inspect(
         typer.Option(help="Judge the photos as one lot, into a .html, .json or .csv. Repeatable."),
     ] = None,
     limit: lot_text.Limit = "2%",
-    lot: Annotated[str, typer.Option(help="The lot's reference, for the report.")] = _NOT_STATED,
-    supplier: Annotated[str, typer.Option(help="For the report.")] = _NOT_STATED,
-    inspector: Annotated[str, typer.Option(help="For the report.")] = _NOT_STATED,
+    lot: Annotated[str, typer.Option(help="The lot's reference, for the report.")] = NOT_STATED,
+    supplier: Annotated[str, typer.Option(help="For the report.")] = NOT_STATED,
+    inspector: Annotated[str, typer.Option(help="For the report.")] = NOT_STATED,
     explain: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write each seed's heatmap beneath DIR.")
     ] = None,
@@ -47,13 +46,10 @@ def inspect(
     from herbx_vision.bundle import Bundle
     from herbx_vision.durable import write_durably
     from herbx_vision.model import Model
-    from herbx_vision.photos import find_photos, read_photo
-    from herbx_vision.rembg_locator import locate_with_rembg
 
     reports = {path: lot_text.report_format(path) for path in report or ()}
     views = _views(view, explain)
-    if not (photos := find_photos(paths)):
-        raise RefusedError(f"no photos in {', '.join(map(str, paths))}")
+    photos = photos_in(paths)
     model = Model.load(Bundle.open(model_file), home() / "cache", backend)
     manifest = model.manifest
     if manifest.synthetic:
@@ -66,17 +62,15 @@ def inspect(
         photo_lot = PhotoLot(lot_text.lot_details(limit, claim=manifest.authentic, **typed), model)
 
     errors = []
-    for number, path in enumerate(photos, 1):
-        try:
-            frame_rgb = read_photo(path)
-            inspection = model.inspect(frame_rgb, locate_with_rembg(frame_rgb) if rembg else None)
-        except RefusedError as error:
-            errors.append(f"{path}: {str(error).removeprefix(f'{path}: ')}")
+    for number, (path, result) in enumerate(inspect_files(model, photos, rembg), 1):
+        if isinstance(result, RefusedError):
+            errors.append(str(result))
             if as_json:
                 print_json({"photo": str(path), "error": errors[-1]})
             if len(photos) > 1:
                 stderr.print(errors[-1])
             continue
+        frame_rgb, inspection = result
         _print_photo(str(path), inspection, model, as_json)
         if explain:  # Numbered, because photos in different folders may share a name.
             _write_views(explain / f"{number:03}-{path.stem[:60]}", views, inspection, model)

@@ -1,0 +1,140 @@
+"""The Python API: the verdicts of `herbx inspect`, by the same path. It needs the `edge` extra."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from herbx.lot_text import lot_details, report_format
+from herbx.photo_files import NOT_STATED, inspect_files, photos_in
+from herbx.terminal import home
+from herbx_protocol.errors import RefusedError
+from herbx_protocol.lots import Outcome
+from herbx_protocol.verdicts import Prediction
+from herbx_vision import model as vision
+from herbx_vision.arrays import Pixels
+from herbx_vision.backends import BackendName
+from herbx_vision.bundle import Bundle
+from herbx_vision.durable import write_durably
+from herbx_vision.explain import VIEWS, View, explain
+from herbx_vision.photos import MAX_PIXELS, decode_photo, read_photo
+
+if TYPE_CHECKING:
+    from herbx_vision.report import Report
+
+Photo = str | os.PathLike[str] | bytes | Pixels
+"""A file's path, a file's content, or upright RGB pixels as uint8 (height, width, 3)."""
+
+
+def load(
+    bundle: str | os.PathLike[str], *, backend: Literal["auto"] | BackendName = "auto"
+) -> "Model":
+    """Open a `.herbx` file on the fastest backend that reproduces its reference outputs.
+
+    Raises `RefusedError` if the file is no sound bundle, or no such backend is here.
+    """
+    return Model(vision.Model.load(Bundle.open(Path(bundle)), home() / "cache", backend))
+
+
+class Model:
+    """Made by `load`. Safe to share between threads."""
+
+    def __init__(self, model: vision.Model) -> None:
+        self._model, manifest = model, model.manifest
+        self.name: str = manifest.name
+        self.classes: tuple[str, ...] = manifest.classes
+        self.authentic: str = manifest.authentic
+        self.synthetic: bool = manifest.synthetic
+        """It learned from rendered seeds, and says nothing about a real herb."""
+        self.sha256: str = model.sha256
+        self.backend: BackendName = model.backend
+
+    def inspect(self, photo: Photo) -> "Inspection":
+        """Find every seed and judge it.
+
+        Raises `RefusedError` for a photo that is unreadable, blurred, dark or blown out.
+        """
+        found = self._model.inspect(_pixels(photo))
+        return Inspection(found.width, found.height, found.predictions, found, self._model)
+
+    def inspect_lot(
+        self,
+        paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+        *,
+        limit: float = 0.02,
+        reference: str = NOT_STATED,
+        supplier: str = NOT_STATED,
+        inspector: str = NOT_STATED,
+    ) -> "Lot":
+        """Judge photo files, or folders of them, as the trays of one lot.
+
+        `limit` is the highest acceptable share of counterfeit seeds. Raises `RefusedError` if any
+        photo is refused, since a lot must not pass for want of its worst tray.
+        """
+        from herbx_vision.report.photo_lot import PhotoLot
+
+        typed = {"reference": reference, "supplier": supplier, "inspector": inspector}
+        details = lot_details(f"{limit * 100:g}%", claim=self.authentic, sacks=1, **typed)
+        named = list(map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths))
+        lot = PhotoLot(details, self._model)
+        for path, result in inspect_files(self._model, photos_in(named)):
+            if isinstance(result, RefusedError):
+                raise result
+            lot.add(str(path), *result)
+        report = lot.report()
+        decision = report.lot.decision
+        figures = (decision.tally.seeds, decision.share, decision.low, decision.high)
+        return Lot(decision.outcome, *figures, tuple(report.left_out), report)
+
+
+@dataclass(frozen=True, eq=False)
+class Inspection:
+    """One photo. Sizes and boxes are in pixels of the upright photo."""
+
+    width: int
+    height: int
+    specimens: tuple[Prediction, ...]
+    """In reading order."""
+    _found: vision.Inspection = field(repr=False)
+    _model: vision.Model = field(repr=False)
+
+    def explain(self, index: int, view: View = "grad-cam++") -> Pixels:
+        """An RGB picture of where on `specimens[index]` the model looked."""
+        if view not in VIEWS:
+            raise RefusedError(f"no view {view!r}: choose {', '.join(VIEWS)}")
+        return explain(view, self._found.cutouts[index], self._found.heatmaps[index], self._model)
+
+
+@dataclass(frozen=True, eq=False)
+class Lot:
+    outcome: Outcome
+    seeds: int
+    share: float | None
+    """The estimated counterfeit share. None with no seeds."""
+    low: float
+    high: float
+    """Each end holds with 95% confidence."""
+    left_out: tuple[str, ...]
+    """Why each empty or repeated photo was not counted."""
+    _report: "Report" = field(repr=False)
+
+    def save_report(self, path: str | os.PathLike[str]) -> None:
+        """As HTML, JSON or CSV, by the file's extension."""
+        write_durably(Path(path), self._report.render(report_format(Path(path))))
+
+
+def _pixels(photo: Photo) -> Pixels:
+    if isinstance(photo, bytes):
+        return decode_photo(photo, "the photo")
+    if isinstance(photo, str | os.PathLike):
+        return read_photo(Path(photo))
+    if not isinstance(photo, np.ndarray):
+        raise TypeError(f"a photo is a path, bytes or an RGB array, not {type(photo).__name__}")
+    if photo.dtype != np.uint8 or photo.ndim != 3 or photo.shape[2] != 3:
+        raise RefusedError(f"pixels are uint8 (height, width, 3), not {photo.dtype} {photo.shape}")
+    if not 0 < photo.size <= 3 * MAX_PIXELS:
+        raise RefusedError(f"{photo.shape} is empty, or past {MAX_PIXELS // 10**6} megapixels")
+    return np.ascontiguousarray(photo)

@@ -1,0 +1,79 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import herbx
+from tests.support.bundles import colour_bundle, tray
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "red.herbx").write_bytes(colour_bundle().content)
+    return herbx.load("red.herbx")
+
+
+def test_a_path_bytes_pixels_and_the_command_give_the_same_verdicts(model, tmp_path):
+    frame, path = tray(3, 1, yellows=1), tmp_path / "tray.png"
+    Image.fromarray(frame).save(path)
+    from_bgr = frame[..., ::-1].copy()[..., ::-1]
+    [specimens] = {
+        tuple(each.model_dump_json() for each in model.inspect(photo).specimens)
+        for photo in (path, "tray.png", path.read_bytes(), frame, from_bgr)
+    }
+    command = [sys.executable, "-m", "herbx", "inspect", path, "--model", "red.herbx", "--json"]
+    printed = json.loads(subprocess.check_output(command))["specimens"]
+    assert printed == list(map(json.loads, specimens))
+    assert sorted(each["verdict"][0] for each in printed) == list("aaacr")
+
+
+def test_a_seed_is_explained(model):
+    inspection = model.inspect(tray(1, 1))
+    first, second = inspection.explain(0), inspection.explain(1, "rgb")
+    assert first.shape == second.shape == (256, 256, 3)
+    assert not np.array_equal(first, second)
+    with pytest.raises(herbx.RefusedError, match="no view 'gradcam'"):
+        inspection.explain(0, "gradcam")
+
+
+@pytest.mark.parametrize(
+    ("photo", "cause"),
+    [
+        ("absent.jpg", "absent.jpg: No such file"),
+        (b"text", "not a JPEG"),
+        (tray(1, 0) / 255, "not float64"),
+        (tray(1, 0)[..., 0], r"not uint8 \(450, 450\)"),
+        (tray(1, 0)[:0], "is empty"),
+    ],
+)
+def test_a_bad_photo_is_refused_with_its_cause(model, photo, cause):
+    with pytest.raises(herbx.RefusedError, match=cause):
+        model.inspect(photo)
+
+
+def test_a_lot_counts_each_tray_once_and_never_skips_a_bad_one(model, tmp_path):
+    for name, frame in {"a": tray(40, 0), "b": tray(40, 0), "c": tray(10, 30, seed=1)}.items():
+        Image.fromarray(frame).save(f"{name}.png")
+    clean = model.inspect_lot(["a.png", "b.png"], limit=0.2)
+    assert (clean.outcome, clean.seeds, clean.share) == ("pass", 40, 0)
+    assert clean.left_out == ("b.png: the same tray as a.png",)
+
+    model.inspect_lot(tmp_path, reference="L-1").save_report("lot.json")
+    saved = json.loads((tmp_path / "lot.json").read_text())["lot"]
+    assert (saved["reference"], saved["limit"]) == ("L-1", 0.02)
+    assert saved["decision"]["outcome"] == "fail"
+
+    with pytest.raises(herbx.RefusedError, match=r"absent\.png"):
+        model.inspect_lot(["a.png", "absent.png"], limit=0.2)
+    with pytest.raises(herbx.RefusedError, match="the limit '200%'"):
+        model.inspect_lot("a.png", limit=2)
+
+
+def test_help_imports_no_heavy_library():
+    code = "import sys, herbx.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"cv2", "numpy", "pydantic", "sqlalchemy", "torch"}.isdisjoint(loaded)
