@@ -1,24 +1,29 @@
 """How a station gets and keeps its identity. Its private key appears in none of these."""
 
 import base64
+import re
 import zlib
 
 from pydantic import Field
 
-from herbx_protocol.base import Id, Message, Name, Sha256
+from herbx_protocol.base import Id, Message, Name, Sha256, Versioned, check_format
 from herbx_protocol.errors import RefusedError
 
 ENROL_ROUTE = "/devices/enrol"
 RENEW_ROUTE = "/devices/renew"
-_TOKEN_PREFIX = "herbx1_"
+TOKEN_FORMAT = 1
+_TOKEN_PREFIX = f"herbx{TOKEN_FORMAT}_"
 
 
 class Token(Message):
     """Carries the CA itself, so that even a station's first connection is verified."""
 
     url: str
+    """Of the cloud's HTTPS routes."""
     ca: str
+    """The fleet's CA certificate, as PEM."""
     tuf_root_sha256: Sha256
+    """Of the UTF-8 text of the `tuf_root` that enrolment will answer with."""
     secret: str = Field(repr=False)
 
     def text(self) -> str:
@@ -28,7 +33,10 @@ class Token(Message):
     @classmethod
     def parse(cls, text: str) -> "Token":
         """Forgives the line breaks and quotes that mail and chat add."""
-        packed = "".join(text.split()).strip("\"'`“”‘’").removeprefix(_TOKEN_PREFIX)
+        packed = "".join(text.split()).strip("\"'`“”‘’")
+        if prefix := re.match("herbx([0-9]{1,9})_", packed):
+            check_format("the token", int(prefix[1]), TOKEN_FORMAT)
+            packed = packed[prefix.end() :]
         try:
             inflater = zlib.decompressobj()
             content = inflater.decompress(base64.urlsafe_b64decode(packed + "=="), 100_000)
@@ -41,23 +49,34 @@ class Token(Message):
             ) from error
 
 
-class EnrolRequest(Message):
+class EnrolRequest(Versioned):
+    """Only the key that first used a token may use it again, as after a lost answer."""
+
+    called = "the request to enrol"
+
     secret: str = Field(repr=False)
+    """The token's."""
     csr: str
+    """A PEM certificate request for the station's P-256 key, with any subject."""
 
 
-class RenewRequest(Message):
+class RenewRequest(Versioned):
     """Rests on the station's key alone, so that neither expiry nor a clock can stand in its way."""
 
+    called = "the request to renew"
+
     certificate: str
+    """The station's latest, expired or not."""
     csr: str
     """For the same key, or for the one that is to replace it."""
     signature: str
     """Of `csr`, by the certificate's key: ECDSA with SHA-256, as hexadecimal DER."""
 
 
-class Credentials(Message):
+class Credentials(Versioned):
     """The answer to a renewal. It may move the station to another address or CA."""
+
+    called = "the station's identity"
 
     device_id: Id
     site: Name
@@ -74,6 +93,11 @@ class Credentials(Message):
     """The operator asks for a new key."""
 
 
-class Enrolment(Message):
+class Enrolment(Versioned):
+    """The answer to a request to enrol."""
+
+    called = "the station's identity"
+
     credentials: Credentials
     tuf_root: str
+    """The TUF root to trust, as JSON text."""

@@ -12,5 +12,9 @@ class RefusedError(HerbxError):
     """The request is wrong or not allowed; repeating it will not help."""
 
 
+class NewerFormatError(RefusedError):
+    """A later Herb-X wrote this. It is not damaged, so nothing may delete or replace it."""
+
+
 class UnavailableError(HerbxError):
     """Something needed is out of reach for now; the same request may succeed later."""

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, AwareDatetime, Field, NonNegativeInt, PositiveInt
 
-from herbx_protocol.base import Id, Message, Name
+from herbx_protocol.base import Id, Message, Name, Versioned
 from herbx_protocol.trays import ModelRef
 from herbx_protocol.verdicts import ErrorCounts, Verdict
 
@@ -134,12 +134,14 @@ class StationCheck(Message):
     """Enough seeds of both kinds were seen, so lots are judged by these counts."""
 
 
-class LotRecord(LotDetails):
+class LotRecord(LotDetails, Versioned):
     """Sent again whenever it changes; the highest revision holds."""
 
-    format: int = 1
+    called = "the lot's record"
+
     id: Id
     revision: NonNegativeInt
+    """Rises with each change."""
     opened_at: AwareDatetime
     closed_at: AwareDatetime | None = None
     closed_by: Name | None = None
@@ -147,6 +149,7 @@ class LotRecord(LotDetails):
     earlier_models: tuple[ModelRef, ...] = ()
     """Withdrawn while the lot was open. Uploaded trays keep their verdicts; the lot does not."""
     bundle_rates: ErrorCounts
+    """From the manifest: the model's verdicts on held-out seeds."""
     same_lot: bool = False
     """The bundle's rates were measured on seeds of its training lots, so they are optimistic."""
     check: StationCheck | None = None

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field, PositiveInt, model_validator
 
-from herbx_protocol.base import Message, Name, Sha256
+from herbx_protocol.base import Message, Name, Sha256, Versioned
 from herbx_protocol.verdicts import ErrorCounts
 
 BUNDLE_FORMAT = 1
@@ -67,8 +67,10 @@ class Lineage(Message):
     herbx_version: str
 
 
-class Manifest(Message):
-    format: int = BUNDLE_FORMAT
+class Manifest(Versioned):
+    called = "the bundle"
+
+    format: PositiveInt = BUNDLE_FORMAT
     name: Name
     classes: tuple[Name, ...] = Field(min_length=2)
     authentic: Name

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
-from herbx_protocol.base import Id, Message, Sha256
+from herbx_protocol.base import Id, Message, Sha256, Versioned
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.lots import LotRecord
 from herbx_protocol.trays import TrayRecord
@@ -28,7 +28,11 @@ Kind = Literal["lot", "tray", "crops", "frame"]
 _Count = Annotated[int, Field(ge=0, le=1_000_000)]
 
 
-class Header(Message):
+class Header(Versioned):
+    """A packet's first line."""
+
+    called = "the packet"
+
     kind: Kind
     id: Id
     """The lot's id, or else the tray's."""
@@ -39,6 +43,7 @@ class Header(Message):
     lengths: tuple[_Count, ...] = ()
     """Of each crop in the body."""
     frame_sha256: Sha256 | None = None
+    """Of the whole frame."""
 
 
 @dataclass(frozen=True)
@@ -154,4 +159,5 @@ def _deflate(record: Message) -> bytes:
 
 
 def _join(header: Header, *body: bytes) -> bytes:
-    return b"".join((header.model_dump_json(exclude_defaults=True).encode(), b"\n", *body))
+    line = header.model_dump_json(include={"format", *header.model_fields_set})
+    return b"".join((line.encode(), b"\n", *body))

@@ -8,7 +8,7 @@ import hmac
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 
-from herbx_protocol.base import Message
+from herbx_protocol.base import Versioned
 from herbx_protocol.errors import RefusedError
 
 PARCEL_SUFFIX = ".parcel"
@@ -16,13 +16,18 @@ RECEIPTS_SUFFIX = ".receipts"
 MAX_PARCEL_BYTES = 64_000_000
 
 
-class _Label(Message):
+class ParcelLabel(Versioned):
+    """A parcel's second line."""
+
+    called = "the parcel"
+
     login: str
     lengths: tuple[int, ...]
+    """Of each item that follows."""
 
 
 def seal(login: str, password: str, contents: Sequence[bytes]) -> bytes:
-    label = _Label(login=login, lengths=tuple(map(len, contents)))
+    label = ParcelLabel(login=login, lengths=tuple(map(len, contents)))
     sealed = b"".join((label.model_dump_json().encode(), b"\n", *contents))
     return _mac(password, sealed) + b"\n" + sealed
 
@@ -32,7 +37,7 @@ def unseal(parcel: bytes, password_of: Callable[[str], str]) -> tuple[str, list[
     mac, _, sealed = parcel.partition(b"\n")
     line, _, body = sealed.partition(b"\n")
     try:
-        label = _Label.model_validate_json(line)
+        label = ParcelLabel.model_validate_json(line)
     except ValueError as error:
         raise RefusedError("it is damaged, or is not a parcel") from error
     if not hmac.compare_digest(mac, _mac(password_of(label.login), sealed)):

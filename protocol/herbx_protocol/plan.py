@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field, NonNegativeInt
 
-from herbx_protocol.base import Id, Message, Name, Sha256
+from herbx_protocol.base import Id, Message, Name, Note, Sha256, Versioned
 from herbx_protocol.manifest import BUNDLE_FORMAT
 from herbx_protocol.trays import ModelRef
 
@@ -39,7 +39,9 @@ class Trial(Message):
     shadow: bool = False
     """The candidate runs beside the stable version and gives no verdict."""
     up_to_rank: float = -1
+    """Stations whose rank is this or less take part."""
     devices: tuple[str, ...] = ()
+    """The ids of stations that take part whatever their rank."""
 
     def includes(self, device: str) -> bool:
         return device in self.devices or rank(device, self.candidate) <= self.up_to_rank
@@ -58,6 +60,7 @@ class ModelPlan(Message):
     """Former stable versions, newest first: the only ones that a station may fall back on."""
     trial: Trial | None = None
     pins: dict[str, Sha256] = Field(default_factory=dict)
+    """By device id, the bundle that it serves whatever else the plan says."""
     attempt: NonNegativeInt = 0
     """Changes with each rollout, so that stations try again a bundle that once failed."""
 
@@ -75,8 +78,13 @@ class ModelPlan(Message):
         return Assignment(self.trial.candidate, self.stable)
 
 
-class Plan(Message):
+class Plan(Versioned):
+    """One for the whole fleet."""
+
+    called = "the release plan"
+
     serial: NonNegativeInt = 0
+    """Rises with each change."""
     models: tuple[ModelPlan, ...] = ()
     ledger_head: Sha256 | None = None
     """The hash of the ledger's last entry, which shows up a ledger that was cut short."""
@@ -87,7 +95,7 @@ class Serving(Message):
 
     model: ModelRef
     backend: Name
-    backend_reason: str = ""
+    backend_reason: Note = ""
 
 
 class Failure(Message):
@@ -96,7 +104,7 @@ class Failure(Message):
     name: Name
     sha256: Sha256
     attempt: NonNegativeInt
-    cause: str
+    cause: Note
 
 
 class LotComparison(Message):
@@ -134,5 +142,5 @@ class ReleaseStatus(Message):
     comparisons: tuple[Comparison, ...] = ()
     recalled: tuple[Sha256, ...] = ()
     """Every recall that this station has heard of, which a restored cloud may have forgotten."""
-    update_error: str | None = None
+    update_error: Note | None = None
     """Why the last check for updates failed. None if it worked."""

@@ -2,19 +2,24 @@
 
 from pydantic import AwareDatetime
 
-from herbx_protocol.base import Id, Message, Sha256
+from herbx_protocol.base import Id, Message, Sha256, Versioned
 
 
 class Receipt(Message):
     """Says that a packet is durably stored or, with a `refusal`, that it was set aside."""
 
     sha256: Sha256
+    """Of the whole packet."""
     record_id: Id | None = None
     """None for a packet too malformed to name its record."""
     refusal: str | None = None
 
 
-class Receipts(Message):
+class Receipts(Versioned):
+    """The answers to some of one station's packets."""
+
+    called = "the cloud's receipt"
+
     at: AwareDatetime
     """Taken after the commit, so that any backup begun later holds these packets."""
     receipts: tuple[Receipt, ...]
@@ -27,7 +32,9 @@ class Gap(Message):
     end: AwareDatetime
 
 
-class Announcement(Message):
+class Announcement(Versioned):
     """Retained, and the same for the whole fleet. Each one means "look for a new release"."""
+
+    called = "the cloud's announcement"
 
     gaps: tuple[Gap, ...] = ()

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from herbx_protocol.base import Message
+from herbx_protocol.base import Message, Note, Versioned
 from herbx_protocol.plan import ReleaseStatus
 
 HEARTBEAT_S = 60
@@ -21,12 +21,15 @@ class Backlog(Message):
     """Packets that were refused. They are kept, and counted in neither figure above."""
 
 
-class DeviceStatus(Message):
-    agent_version: str
+class DeviceStatus(Versioned):
+    """Each one replaces the last."""
+
+    called = "the status"
+
+    agent_version: Note
     releases: ReleaseStatus = ReleaseStatus()
     backlog: Backlog = Backlog()
-    """The uplink fills this in."""
     disk_free_bytes: _Count | None = None
     latency_ms: float | None = None
     """Of the latest tray."""
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Note, ...] = ()

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AwareDatetime, Field, NonNegativeInt, PositiveInt
 
-from herbx_protocol.base import Id, Message, Name, Sha256
+from herbx_protocol.base import Id, Message, Name, Sha256, Versioned
 from herbx_protocol.verdicts import Prediction
 
 BACKDROP_ROWS, BACKDROP_COLUMNS = 6, 8
@@ -39,13 +39,14 @@ class Conditions(Message):
     """The share of the whole seeds."""
 
 
-class TrayRecord(Message):
+class TrayRecord(Versioned):
     """A specimen is known everywhere by its tray's id and its index in `specimens`.
 
     The record does not name its station: identity comes from the certificate and topic.
     """
 
-    format: int = 1
+    called = "the tray's record"
+
     id: Id
     sequence: NonNegativeInt
     """Orders one station's trays, which `captured_at` cannot: its clock may jump."""
@@ -55,8 +56,10 @@ class TrayRecord(Message):
     model: ModelRef
     backend: Name
     latency_ms: float
+    """From the capture to the verdicts."""
     width: PositiveInt
     height: PositiveInt
+    """Of the upright frame, in pixels."""
     mm_per_px: float | None = None
     conditions: Conditions | None = None
     specimens: tuple[Prediction, ...]

@@ -1,8 +1,8 @@
 """What a model says of one specimen, and how often it has been right."""
 
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt, model_validator
 
 from herbx_protocol.base import Message, Name
 
@@ -23,12 +23,20 @@ class Prediction(Message):
     """`label` is the most probable class even when the verdict is `refer`; `reason` says why."""
 
     box: Box
+    """x, y, width and height, in pixels of the upright frame."""
     label: Name
-    probabilities: dict[Name, float]
+    probabilities: dict[Name, Annotated[float, Field(ge=0, le=1)]]
+    """By class. `label` must be among them."""
     verdict: Verdict
     reason: Reason | None = None
     unfamiliarity: float | None = None
     """Distance from the training seeds, where above 1 is unfamiliar. None if not measured."""
+
+    @model_validator(mode="after")
+    def _check_label(self) -> "Prediction":
+        if self.label not in self.probabilities:
+            raise ValueError(f"the label {self.label!r} has no probability")
+        return self
 
 
 class VerdictCounts(Message):

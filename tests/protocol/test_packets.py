@@ -11,6 +11,7 @@ from herbx_protocol.enrolment import Token
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.packets import MAX_PACKET_BYTES, read_packet
 from herbx_protocol.parcels import seal, unseal
+from herbx_protocol.status import DeviceStatus
 from tests.support.records import lot, tray
 
 ID = "c" * 32
@@ -80,6 +81,20 @@ def test_damage_is_refused_or_changes_the_hash(content, at, cut, put):
 def test_a_refusal_gives_its_reason(header, body, reason):
     with pytest.raises(RefusedError, match=reason):
         read_packet(f'{{"id":"{ID}",{header}}}\n'.encode() + body)
+
+
+@pytest.mark.parametrize("probabilities", [{"other": 1}, {"산조인": 7}])
+def test_a_specimen_that_no_report_could_show_is_refused(probabilities):
+    seed = RECORD.specimens[0].model_copy(update={"probabilities": probabilities})
+    [packet] = packets.tray_packets(RECORD.model_copy(update={"specimens": (seed,)}))
+    with pytest.raises(RefusedError, match=r"specimens\.0"):
+        read_packet(packet)
+
+
+def test_a_status_holds_nothing_that_upsets_a_terminal_or_a_database():
+    status = DeviceStatus(agent_version="1\0", warnings=["\x1b[2J사진\udc80.jpg"])
+    read = DeviceStatus.model_validate_json(status.model_dump_json())
+    assert (read.agent_version, read.warnings) == ("1 ", (" [2J사진 .jpg",))
 
 
 def test_fields_from_a_newer_station_are_kept():
