@@ -1,5 +1,6 @@
 """The outbox by USB stick: parcels go out, and the cloud's receipts come back on the next trip."""
 
+import shutil
 from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import Path
@@ -7,17 +8,20 @@ from typing import NamedTuple
 
 from herbx_edge.identity import Identity
 from herbx_edge.outbox import Outbox
-from herbx_protocol.errors import RefusedError
+from herbx_protocol.errors import NewerFormatError, RefusedError
 from herbx_protocol.parcels import MAX_PARCEL_BYTES, PARCEL_SUFFIX, RECEIPTS_SUFFIX, seal, unseal
 from herbx_protocol.receipts import Announcement, Receipts
 from herbx_vision.durable import write_durably
+
+_RECEIPT_BYTES = 1000
+"""Left free on the stick for each packet, or the cloud could not answer."""
 
 
 class Exchange(NamedTuple):
     receipts_taken: int
     packets_written: int
     problems: list[str]
-    """Receipt files that could not be trusted. Their packets were written out again."""
+    """A full stick, or receipts that could not be trusted, whose packets were written again."""
 
 
 def exchange(identity: Identity, outbox: Outbox, stick: Path) -> Exchange:
@@ -34,6 +38,8 @@ def exchange(identity: Identity, outbox: Outbox, stick: Path) -> Exchange:
             outbox.reopen(Announcement.model_validate_json(announcement).gaps)
             for answer in answers:
                 taken += len(outbox.settle(Receipts.model_validate_json(answer)))
+        except NewerFormatError:
+            raise
         except RefusedError as error:
             problems.append(f"{path}: {error}")
         path.unlink()
@@ -41,6 +47,11 @@ def exchange(identity: Identity, outbox: Outbox, stick: Path) -> Exchange:
         path.unlink()
     for contents in _parcels(outbox):
         parcel = seal(login, password, contents)
+        if shutil.disk_usage(folder).free < len(parcel) + _RECEIPT_BYTES * (
+            written + len(contents)
+        ):
+            problems.append(f"{stick} is full: the rest stays here for the next trip")
+            break
         write_durably(folder / (sha256(parcel).hexdigest()[:16] + PARCEL_SUFFIX), parcel)
         written += len(contents)
     return Exchange(taken, written, problems)

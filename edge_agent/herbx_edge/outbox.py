@@ -16,6 +16,7 @@ from typing import NamedTuple, get_args
 from pydantic import Field
 
 from herbx_protocol import packets
+from herbx_protocol.base import check_format
 from herbx_protocol.errors import UnavailableError
 from herbx_protocol.lots import LotRecord
 from herbx_protocol.receipts import Gap, Receipts
@@ -23,36 +24,61 @@ from herbx_protocol.status import Backlog
 from herbx_protocol.trays import TrayRecord
 from herbx_vision.settings_file import Section
 
+FORMAT = 1
+_UNSENT = "receipted_at IS NULL AND refusal IS NULL"
+_REFUSED = "receipted_at IS NULL AND refusal IS NOT NULL"
+_IS_RECORDS_ONLY_UNSENT = f"""NOT EXISTS (
+    SELECT 1 FROM packets INDEXED BY unsent_by_record
+    WHERE record_id = NEW.record_id AND number != NEW.number AND {_UNSENT}
+)"""
 # Contents have a table of their own because SQLite rewrites a whole row to change its state.
-_SCHEMA = """
+# Triggers keep the backlog, which is asked for several times a second, however long it is.
+# Only receipted packets are deleted, and they count for nothing there.
+_SCHEMA = f"""
 PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA journal_mode = WAL;
-PRAGMA journal_size_limit = 8000000;
-PRAGMA synchronous = FULL;
-PRAGMA foreign_keys = ON;
+BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS packets (
     number INTEGER PRIMARY KEY, record_id TEXT NOT NULL, urgency INTEGER NOT NULL,
-    sha256 TEXT NOT NULL UNIQUE, size_bytes INTEGER NOT NULL,
-    receipted_at REAL, refusal TEXT
+    sha256 TEXT NOT NULL UNIQUE, size_bytes INTEGER NOT NULL, receipted_at REAL, refusal TEXT,
+    unsent INTEGER AS ({_UNSENT}), refused INTEGER AS ({_REFUSED})
 );
 CREATE TABLE IF NOT EXISTS contents (
     number INTEGER PRIMARY KEY REFERENCES packets ON DELETE CASCADE, content BLOB NOT NULL
 );
+CREATE TABLE IF NOT EXISTS backlog AS SELECT 0 AS records, 0 AS size_bytes, 0 AS set_aside;
 CREATE INDEX IF NOT EXISTS by_record ON packets (record_id, urgency);
 CREATE INDEX IF NOT EXISTS by_state ON packets (receipted_at, refusal, urgency, number);
+CREATE INDEX IF NOT EXISTS unsent_by_record ON packets (record_id) WHERE {_UNSENT};
+CREATE INDEX IF NOT EXISTS refused ON packets (number) WHERE {_REFUSED};
+CREATE TRIGGER IF NOT EXISTS added AFTER INSERT ON packets BEGIN UPDATE backlog SET
+    records = records + NEW.unsent * ({_IS_RECORDS_ONLY_UNSENT}),
+    size_bytes = size_bytes + NEW.unsent * NEW.size_bytes,
+    set_aside = set_aside + NEW.refused;
+END;
+CREATE TRIGGER IF NOT EXISTS changed AFTER UPDATE ON packets BEGIN UPDATE backlog SET
+    records = records + (NEW.unsent - OLD.unsent) * ({_IS_RECORDS_ONLY_UNSENT}),
+    size_bytes = size_bytes + (NEW.unsent - OLD.unsent) * NEW.size_bytes,
+    set_aside = set_aside + NEW.refused - OLD.refused;
+END;
+PRAGMA user_version = {FORMAT};
+COMMIT;
 """
-_UNSENT = "receipted_at IS NULL AND refusal IS NULL"
-_REFUSED = "receipted_at IS NULL AND refusal IS NOT NULL"
 _KINDS: tuple[packets.Kind, ...] = get_args(packets.Kind)  # Most urgent first.
 _MB = 1_000_000
 
 
 class UploadSettings(Section):
     crops_only: bool = False
+    """Send no whole frames."""
     max_kb_per_s: float | None = Field(default=None, ge=1)
+    """Caps the upload. By default there is no cap."""
     keep_days: float = Field(default=14, ge=0)
+    """How long receipted data is kept, to refill a cloud that was restored from a backup."""
     warn_below_mb: float = Field(default=2000, ge=0)
+    """With less free disk, the status warns."""
     refuse_below_mb: float = Field(default=200, ge=0)
+    """With less, receipted data makes way, then trays are refused. Unsent data is never deleted."""
 
 
 class DiskFullError(UnavailableError):
@@ -76,9 +102,19 @@ class Outbox:
         self._folder = folder
         self._lock = threading.Lock()
         self._gaps: Sequence[Gap] = ()
-        self._database = sqlite3.connect(folder / "outbox.db", 60, check_same_thread=False)
+        path = folder / "outbox.db"
+        self._database = sqlite3.connect(path, 60, check_same_thread=False)
         with self._transaction() as database:
-            database.executescript(_SCHEMA)
+            [found] = database.execute("PRAGMA user_version").fetchone()
+            check_format(path, found, FORMAT)
+            for pragma in (
+                "synchronous = FULL",
+                "foreign_keys = ON",
+                "journal_size_limit = 8000000",
+            ):
+                database.execute(f"PRAGMA {pragma}")
+            if not found:
+                database.executescript(_SCHEMA)
 
     def put_lot(self, record: LotRecord) -> None:
         """Each distinct revision is sent once."""
@@ -98,13 +134,8 @@ class Outbox:
 
     def backlog(self) -> Backlog:
         with self._transaction() as database:
-            records, size_bytes = database.execute(
-                f"SELECT count(DISTINCT record_id), total(size_bytes) FROM packets WHERE {_UNSENT}"
-            ).fetchone()
-            [refused] = database.execute(
-                f"SELECT count(*) FROM packets WHERE {_REFUSED}"
-            ).fetchone()
-        return Backlog(records=records, size_bytes=int(size_bytes), set_aside=refused)
+            records, size_bytes, refused = database.execute("SELECT * FROM backlog").fetchone()
+        return Backlog(records=records, size_bytes=size_bytes, set_aside=refused)
 
     def unsent(self, limit: int = -1) -> list[str]:
         """Hashes in sending order: lots and verdicts, then crops, then frames; oldest first."""
@@ -146,10 +177,14 @@ class Outbox:
                 [(gap.start.timestamp(), gap.end.timestamp()) for gap in gaps],
             )
 
-    def set_aside(self) -> list[SetAside]:
-        query = f"SELECT record_id, urgency, sha256, refusal FROM packets WHERE {_REFUSED}"
+    def set_aside(self, limit: int = -1) -> list[SetAside]:
+        """The latest `limit`, oldest first."""
+        query = (
+            "SELECT record_id, urgency, sha256, refusal FROM packets INDEXED BY refused"
+            f" WHERE {_REFUSED} ORDER BY number DESC LIMIT ?"
+        )
         with self._transaction() as database:
-            rows = database.execute(f"{query} ORDER BY number").fetchall()
+            rows = database.execute(query, (limit,)).fetchall()[::-1]
         return [SetAside(id_, _KINDS[urgency], digest, why) for id_, urgency, digest, why in rows]
 
     def retry_set_aside(self) -> int:
@@ -177,7 +212,8 @@ class Outbox:
         """Call before taking a tray. Receipted data makes way first; then `DiskFullError`."""
         while self.free_bytes() < self.settings.refuse_below_mb * _MB:
             with self._transaction() as database:
-                if not self._forget_receipted(database, before=float("inf")):
+                [free_pages] = database.execute("PRAGMA freelist_count").fetchone()
+                if not (free_pages or self._forget_receipted(database, before=float("inf"))):
                     raise DiskFullError(self.disk_warning() or "the disk is full")
                 database.commit()
                 database.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")

@@ -49,7 +49,6 @@ class Uplink:
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="uplink", daemon=True)
         self._status_changed = True
-        self._status_gap_s = _STATUS_GAP_S
         self._reported_at = self._renewed_at = -float("inf")
         outbox.on_put = self.report
 
@@ -138,15 +137,13 @@ class Uplink:
 
     def _report(self, connection: Connection) -> None:
         now = time.monotonic()
-        if now - self._reported_at >= (self._status_gap_s if self._status_changed else HEARTBEAT_S):
+        if now - self._reported_at >= (_STATUS_GAP_S if self._status_changed else HEARTBEAT_S):
             self._status_changed, self._reported_at = False, now
             try:
                 status = self._status().model_copy(update={"backlog": self._outbox.backlog()})
                 connection.publish(topics.status, status.model_dump_json().encode())
             except Exception:  # Records must flow, whatever is wrong with the rest of the station.
                 log.exception("could not report the status")
-            # Counting a long backlog must not slow its draining.
-            self._status_gap_s = min(max(_STATUS_GAP_S, 10 * (time.monotonic() - now)), 5)
 
     def _renew_if_due(self, connection: Connection, window: Window) -> None:
         every_s = _RENEW_WHEN_STALLED_S if window.stalled else _RENEW_EVERY_S

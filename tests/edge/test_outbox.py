@@ -6,8 +6,9 @@ from datetime import timedelta
 
 import pytest
 
-from herbx_edge.outbox import DiskFullError, Outbox, UploadSettings
+from herbx_edge.outbox import FORMAT, DiskFullError, Outbox, UploadSettings
 from herbx_edge.window import Window
+from herbx_protocol.errors import NewerFormatError
 from herbx_protocol.packets import read_packet
 from herbx_protocol.receipts import Gap, Receipt, Receipts
 from tests.support.records import AT, lot, tray
@@ -78,6 +79,9 @@ def test_a_packet_is_always_queued_stored_or_set_aside(tmp_path, seed):
             outbox.reopen(gaps)
         refused = {packet.sha256 for packet in outbox.set_aside()}
         assert put == set(outbox.unsent()) | set(cloud) | refused
+        unsent, backlog = list(map(outbox.content, outbox.unsent())), outbox.backlog()
+        assert backlog.records == len({read_packet(each).header.id for each in unsent})
+        assert (backlog.size_bytes, backlog.set_aside) == (sum(map(len, unsent)), len(refused))
     assert all(map(outbox.content, put))
 
 
@@ -104,17 +108,21 @@ def test_what_cannot_be_sent_stays_visible_and_blocks_nothing(tmp_path):
     assert outbox.content(rotten) is None
     reasons = [packet.reason.split()[0] for packet in outbox.set_aside()]
     assert (reasons, outbox.unsent()) == (["malformed:", "damaged", "oversized:"], rest)
-    assert outbox.backlog().set_aside == 3
+    assert (outbox.backlog().set_aside, outbox.set_aside(2)) == (3, outbox.set_aside()[1:])
     outbox.retry_set_aside()
     assert outbox.unsent() == [verdicts, rotten, *rest]
 
 
-def test_a_filling_disk_gives_up_receipted_data_and_then_refuses(tmp_path, monkeypatch):
+@pytest.fixture
+def small_disk(monkeypatch):
     def five_megabytes(folder):
         free = 5_000_000 - sum(path.stat().st_size for path in folder.iterdir())
         return shutil._ntuple_diskusage(5_000_000, 0, free)
 
     monkeypatch.setattr(shutil, "disk_usage", five_megabytes)
+
+
+def test_a_filling_disk_gives_up_receipted_data_and_then_refuses(tmp_path, small_disk):
     outbox = Outbox(tmp_path, UploadSettings(warn_below_mb=4, refuse_below_mb=2.5))
     assert outbox.disk_warning() is None
     outbox.put_tray(*tray(1, frame_bytes=1_500_000))
@@ -127,6 +135,26 @@ def test_a_filling_disk_gives_up_receipted_data_and_then_refuses(tmp_path, monke
         outbox.check_room()
     assert outbox.backlog().records == 2
     assert all(map(outbox.content, outbox.unsent()))
+
+
+def test_room_left_by_expired_data_goes_back_to_a_full_disk(tmp_path, small_disk):
+    outbox = Outbox(tmp_path, UploadSettings(refuse_below_mb=2.5))
+    outbox.put_tray(*tray(frame_bytes=3_000_000))
+    outbox.settle(receipts(outbox.unsent()))
+    outbox.settle(receipts([], day=15))
+    assert outbox.free_bytes() < 2_500_000
+    outbox.check_room()
+    assert outbox.free_bytes() > 4_000_000
+
+
+def test_a_newer_outbox_is_left_alone(tmp_path):
+    Outbox(tmp_path).close()
+    with closing(sqlite3.connect(tmp_path / "outbox.db")) as database:
+        database.execute(f"PRAGMA user_version = {FORMAT + 1}")
+    before = (tmp_path / "outbox.db").read_bytes()
+    with pytest.raises(NewerFormatError, match="upgrade Herb-X"):
+        Outbox(tmp_path)
+    assert (tmp_path / "outbox.db").read_bytes() == before
 
 
 def test_resending_waits_for_the_broker_and_then_backs_off():
