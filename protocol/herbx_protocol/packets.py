@@ -52,6 +52,8 @@ class Packet:
 
     header: Header
     sha256: str
+    size_bytes: int
+    """With its record inflated."""
     images: Sequence[bytes] = ()
     record: TrayRecord | LotRecord | None = None
     fields: dict[str, Any] | None = None
@@ -123,7 +125,7 @@ def read_packet(content: bytes) -> Packet:
         raise RefusedError(refusal)
     line, _, body = content.partition(b"\n")
     try:
-        return _read(Header.model_validate_json(line), body, sha256(content).hexdigest())
+        return _read(line, body, sha256(content).hexdigest())
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, (error.title, *first["loc"])))
@@ -132,16 +134,17 @@ def read_packet(content: bytes) -> Packet:
         raise RefusedError(f"malformed: {error}") from error
 
 
-def _read(header: Header, body: bytes, digest: str) -> Packet:
+def _read(line: bytes, body: bytes, digest: str) -> Packet:
+    header, size_bytes = Header.model_validate_json(line), len(line) + 1 + len(body)
     if header.kind == "crops":
         if sum(header.lengths) != len(body) or not body or 0 in header.lengths:
             raise ValueError(f"the crops' lengths do not divide a body of {len(body)} bytes")
         bounds = pairwise(accumulate(header.lengths, initial=0))
-        return Packet(header, digest, [body[start:end] for start, end in bounds])
+        return Packet(header, digest, size_bytes, [body[start:end] for start, end in bounds])
     if header.kind == "frame":
         if header.frame_sha256 is None or header.first >= header.total or not body:
             raise ValueError("a frame's part needs a body, the frame's hash and a position in it")
-        return Packet(header, digest, [body])
+        return Packet(header, digest, size_bytes, [body])
     inflater = zlib.decompressobj()
     text = inflater.decompress(body, MAX_RECORD_BYTES)
     if not inflater.eof:
@@ -151,7 +154,8 @@ def _read(header: Header, body: bytes, digest: str) -> Packet:
         raise ValueError(f"the header names {header.id} and the record {record.id}")
     if isinstance(record, TrayRecord) and header.first + len(record.specimens) > header.total:
         raise ValueError(f"more specimens than the tray's total of {header.total}")
-    return Packet(header, digest, record=record, fields=json.loads(text))
+    size_bytes += len(text) - len(body)
+    return Packet(header, digest, size_bytes, record=record, fields=json.loads(text))
 
 
 def _deflate(record: Message) -> bytes:
