@@ -2,18 +2,30 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
+from rich.text import Text
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
-stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-stderr = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+class _PlainConsole(Console):
+    """A file's name or a station's words can neither drive the terminal nor reverse a line."""
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(_CONTROLS.sub("\ufffd", text), **options)
+
+
+stdout = _PlainConsole(markup=False, highlight=False, emoji=False, soft_wrap=True)
+stderr = _PlainConsole(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 
 def home() -> Path:
@@ -27,12 +39,11 @@ def print_json(value: object) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from rich.table import Column, Table
-    from rich.text import Text
 
-    columns = (Column(Text(title), overflow="fold") for title in header)
+    columns = (Column(title, overflow="fold") for title in header)
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text("" if cell is None else str(cell)) for cell in row))
+        table.add_row(*("" if cell is None else str(cell) for cell in row))
     stdout.print(table, soft_wrap=False)
 
 

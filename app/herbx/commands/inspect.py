@@ -136,9 +136,12 @@ def _write_views(
 ) -> None:
     from herbx_vision.explain import explain
     from herbx_vision.report.evidence import encode_picture
+    from herbx_vision.threads import across_cores
+
+    def write(index: int) -> None:
+        for view in views:
+            picture = explain(view, inspection.cutouts[index], inspection.heatmaps[index], model)
+            (folder / f"{index + 1:03}-{view}.png").write_bytes(encode_picture(picture, ".png"))
 
     folder.mkdir(parents=True, exist_ok=True)
-    for index, cutout in enumerate(inspection.cutouts):
-        for view in views:
-            picture = explain(view, cutout, inspection.heatmaps[index], model)
-            (folder / f"{index + 1:03}-{view}.png").write_bytes(encode_picture(picture, ".png"))
+    across_cores(write, range(len(inspection.cutouts)))

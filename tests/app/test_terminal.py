@@ -1,0 +1,9 @@
+from herbx.terminal import print_table, stdout
+
+
+def test_users_text_cannot_drive_the_terminal(capsys):
+    text = "[bold]산조인 :smile: \x1b[2J\x9b\r\u202e"
+    stdout.print(text)
+    print_table([text], [[text]])
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.strip() for line in lines] == ["[bold]산조인 :smile: \ufffd[2J\ufffd\ufffd\ufffd"] * 3
