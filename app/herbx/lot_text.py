@@ -81,7 +81,7 @@ def verdict_counts(predictions: Iterable["Prediction"]) -> str:
 
 
 def print_result(lot: "LotRecord") -> None:
-    from herbx_vision.report import wording
+    from herbx_vision import wording
 
     decision = lot.decision
     stdout.print(f"{wording.HEADLINES[decision.outcome]}. {wording.advice(decision, lot.limit)}")

@@ -22,7 +22,6 @@ from herbx_edge.updater import Updater
 from herbx_edge.uplink import Uplink
 from herbx_edge.watched_folder import WatchedFolder
 from herbx_protocol.errors import RefusedError
-from herbx_protocol.lots import folded
 from herbx_protocol.status import DeviceStatus
 from herbx_vision.arrays import Pixels
 
@@ -45,18 +44,18 @@ class Agent:
         self._outbox = outbox = Outbox(home / "outbox", settings.upload)
         stack.callback(outbox.close)
         lots = LotBook(home / "lots", outbox)
-        stack.callback(lots.shut)
+        stack.callback(lots.store.close)
         models = Models(
             home / "models",
             backend=settings.backend,
             threads=settings.threads,
-            in_use=lots.models_in_use,
+            in_use=lots.store.models_in_use,
             on_change=self._models_changed.set,
         )
         stack.callback(models.close)
         camera = Camera(settings.camera)
         stack.callback(camera.close)
-        self.frames = Frames(home / "calibration", camera)
+        self.frames = Frames(home / "calibration", camera, lots.forget_checks)
         self.station = Station(home / "sequence", models, lots, outbox)
         self._folder = WatchedFolder(
             home / settings.folder.path.expanduser(),
@@ -140,9 +139,8 @@ class Agent:
         return result.model_dump_json().encode()
 
     def _lot_named(self, name: str) -> str:
-        for lot in self.station.lots.search(name, limit=1):
-            if folded(name) in (lot.id, folded(lot.reference)):
-                return lot.id
+        for lot in self.station.lots.store.named(name):
+            return lot.id
         raise RefusedError(f"no lot is called {name!r}: open it, then bring the photo back")
 
     def _follow_models(self) -> None:

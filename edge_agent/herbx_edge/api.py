@@ -19,9 +19,10 @@ from herbx_edge import screen
 from herbx_edge.agent import Agent
 from herbx_edge.frames import CalibrationSummary, Step
 from herbx_edge.guard import Guard
-from herbx_edge.lots import UnknownLotError
+from herbx_edge.lot_store import NotFoundError
 from herbx_edge.pins import ThrottledError, WrongPinError
-from herbx_edge.screen import Number
+from herbx_edge.route_types import Number, TheAgent
+from herbx_edge.screen.page import page
 from herbx_edge.station import TrayResult
 from herbx_edge.status import AgentStatus
 from herbx_protocol.base import Message
@@ -62,7 +63,7 @@ def _answer_error(request: Request, error: Exception) -> Response:
             cause = "send the body with the header Content-Type: application/json"
     elif isinstance(error, HTTPException):
         cause, status = error.detail, error.status_code
-    elif isinstance(error, UnknownLotError):
+    elif isinstance(error, NotFoundError):
         status = 404
     elif isinstance(error, WrongPinError):
         status = 429 if isinstance(error, ThrottledError) else 403
@@ -72,13 +73,8 @@ def _answer_error(request: Request, error: Exception) -> Response:
         cause, status = "the agent failed; its log has the cause", 500
     cause = cause.encode(errors="replace").decode()
     if request.headers.get("accept", "").startswith("text/html"):
-        return screen.error_page(request, cause, status)
+        return page(request, "error.html", code=status, cause=cause)
     return JSONResponse({"error": cause}, status)
-
-
-async def _agent(request: Request) -> Agent:
-    agent: Agent = request.app.state.agent
-    return agent
 
 
 async def _photo(request: Request, camera: bool = False) -> AsyncIterator[bytes | None]:
@@ -95,7 +91,6 @@ async def _photo(request: Request, camera: bool = False) -> AsyncIterator[bytes 
         yield content or None
 
 
-TheAgent = Annotated[Agent, Depends(_agent)]
 Photo = Annotated[bytes | None, Depends(_photo)]
 # A plus sign typed in a URL arrives as a space.
 ViewName = Annotated[View, BeforeValidator(lambda name: name.replace(" ", "+"))]
@@ -158,7 +153,8 @@ def open_lot(agent: TheAgent, details: LotDetails) -> LotRecord:
 def search_lots(
     agent: TheAgent, search: str = "", limit: Annotated[int, Query(ge=1, le=1000)] = 50
 ) -> list[LotRecord]:
-    return agent.station.lots.search(search, limit)
+    """Newest first, except that those which `search` names exactly come before the others."""
+    return agent.station.lots.store.search(search, limit)
 
 
 @router.get("/lots/{lot_id}")
@@ -183,7 +179,7 @@ def explain_lot_seed(
 @router.get("/lots/{lot_id}/pending")
 def pending_seeds(agent: TheAgent, lot_id: str) -> list[SeedRef]:
     """The flagged and referred seeds that nobody has reviewed."""
-    return agent.station.lots.pending(agent.station.lot(lot_id).id)
+    return agent.station.lots.store.pending(agent.station.lot(lot_id).id)
 
 
 @router.post("/lots/{lot_id}/amendments")
@@ -221,12 +217,12 @@ def add_check_tray(
 
 @router.get("/checks")
 def checks(agent: TheAgent) -> list[StationCheck]:
-    return agent.station.lots.checks()
+    return list(agent.station.lots.store.checks().values())
 
 
 @router.delete("/checks", status_code=204)
 def forget_check(agent: TheAgent, model: str | None = None) -> None:
-    agent.station.lots.forget_check(agent.station.model_for(model).ref.sha256)
+    agent.station.lots.forget_checks(agent.station.model_for(model).ref.sha256)
 
 
 @router.get("/calibration")
@@ -242,16 +238,12 @@ def calibrate(
     mm: Annotated[float | None, Query(gt=0, le=1000)] = None,
     auto_exposure: bool = False,
 ) -> CalibrationSummary:
-    summary = agent.frames.calibrate(step, photo, mm, lock_exposure=not auto_exposure)
-    if step != "disc":
-        agent.station.forget_checks()
-    return summary
+    return agent.frames.calibrate(step, photo, mm, lock_exposure=not auto_exposure)
 
 
 @router.delete("/calibration", status_code=204)
 def forget_calibration(agent: TheAgent) -> None:
     agent.frames.forget_calibration()
-    agent.station.forget_checks()
 
 
 def _png(picture_rgb: Pixels) -> Response:

@@ -30,8 +30,11 @@ _MANUAL, _AUTOMATIC = 1, 3  # V4L2's exposure modes; UVC's automatic one is "ape
 
 class CameraSettings(Section):
     device: Path | None = None
+    """A path under `/dev/v4l/by-id`. Unset, the only camera there."""
     format: Literal["MJPG", "UYVY", "YUYV"] = "MJPG"
+    """The pixel format to ask the camera for."""
     resolution_wh: tuple[PositiveInt, PositiveInt] | None = None
+    """Such as `[4208, 3120]`; the camera takes its nearest. Unset, its largest."""
 
 
 class Exposure(Message):

@@ -5,13 +5,14 @@ A calibration holds for the source that it was made with: the camera, or else ph
 
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Literal
 
 from herbx_edge.camera import Camera, Exposure
-from herbx_protocol.base import Message
+from herbx_protocol.base import Message, Versioned
 from herbx_protocol.errors import RefusedError, UnavailableError
 from herbx_vision.arrays import Pixels
 from herbx_vision.calibration import Calibration, calibrate
@@ -42,17 +43,24 @@ class CalibrationSummary(Message):
     mm_per_px: float | None
 
 
-class _Saved(CalibrationSummary):
-    format: int = 1
+class _Saved(CalibrationSummary, Versioned):
+    called = "calibration.json"
+
     calibration: Calibration
 
 
 class Frames:
-    """Thread-safe. Wherever a photo is asked for, None means a new frame from the camera."""
+    """Thread-safe. Wherever a photo is asked for, None means a new frame from the camera.
 
-    def __init__(self, folder: Path, camera: Camera) -> None:
+    `end_checks` is called before the frames' look changes, so that no kill leaves error rates in
+    force that were measured under another.
+    """
+
+    def __init__(
+        self, folder: Path, camera: Camera, end_checks: Callable[[], None] = lambda: None
+    ) -> None:
         folder.mkdir(exist_ok=True)
-        self._folder, self._camera = folder, camera
+        self._folder, self._camera, self._end_checks = folder, camera, end_checks
         self._path = folder / "calibration.json"
         self._lock = threading.Lock()
         self._saved: _Saved | None = None
@@ -109,6 +117,8 @@ class Frames:
                     self._camera.lock_exposure() if lock_exposure else self._camera.use(None)
                 frame = self._raw(photo)
                 saved = self._with(step, frame, disc_mm)
+                if step != "disc":
+                    self._end_checks()
                 kept = frame_for_upload(frame.rgb, frame.content)
                 write_durably(self._folder / f"{step}.jpg", kept)
                 write_durably(self._path, saved.model_dump_json().encode())
@@ -121,6 +131,8 @@ class Frames:
 
     def forget_calibration(self) -> None:
         with self._lock:
+            if self._saved or self.problem:
+                self._end_checks()
             self._path.unlink(missing_ok=True)
             fsync_dir(self._folder)
             self._saved = self.problem = None

@@ -1,27 +1,26 @@
-"""A station's lots, which survive a restart.
+"""What may be done to a station's lots, and its checks.
 
 Whenever the station is killed, whatever a lot counts is in the outbox or goes there at the next
 start: a tray is queued before it is counted, and a revision stays marked until it is queued.
 """
 
-import io
-import sqlite3
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-import numpy as np
-
+from herbx_edge.lot_store import LotStore, NotFoundError
 from herbx_edge.outbox import Outbox
+from herbx_edge.shadow import classify_again
+from herbx_protocol import packets
 from herbx_protocol.errors import RefusedError, UnavailableError
 from herbx_protocol.lots import (
     CHECK_SEEDS,
     Amendment,
     LotDetails,
     LotRecord,
+    LotTray,
     Review,
     SeedRef,
     StationCheck,
@@ -30,38 +29,19 @@ from herbx_protocol.lots import (
 from herbx_protocol.manifest import Manifest
 from herbx_protocol.trays import ModelRef, TrayRecord
 from herbx_protocol.verdicts import ErrorCounts, VerdictCounts
-from herbx_vision.arrays import Floats, Pixels
-from herbx_vision.cutouts import Cutout, decode_cutout
-from herbx_vision.lots import judged, new_lot, seeds_of
+from herbx_vision.cutouts import decode_cutout
+from herbx_vision.lots import Seed, decided, new_lot
 from herbx_vision.model import Inspection, Model
 from herbx_vision.report import Report
-from herbx_vision.report.evidence import Evidence, tray_picture
-from herbx_vision.same_tray import SEED_PRINT, Fingerprint, find_repeat, fingerprint
+from herbx_vision.report.evidence import Evidence
+from herbx_vision.same_tray import Fingerprint, find_repeat, fingerprint
 
-FORMAT = 1
-
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE lots (id TEXT PRIMARY KEY, words TEXT, open_model TEXT, queued INTEGER, record TEXT);
-CREATE INDEX lots_open ON lots (open_model) WHERE open_model IS NOT NULL;
-CREATE INDEX lots_unqueued ON lots (queued) WHERE NOT queued;
-CREATE TABLE trays (
-    id TEXT PRIMARY KEY, lot TEXT, record TEXT, fingerprint BLOB, heatmaps BLOB, picture BLOB);
-CREATE INDEX trays_lot ON trays (lot);
-CREATE TABLE crops (tray TEXT, specimen INTEGER, crop BLOB, PRIMARY KEY (tray, specimen));
-CREATE TABLE checks (model TEXT PRIMARY KEY, record TEXT);
-CREATE TABLE check_trays (model TEXT, fingerprint BLOB);
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
-
-
-class UnknownLotError(RefusedError):
-    """No lot has that id."""
+_FULL_SHARE = 0.9
+"""Of what a packet holds. The rest is for closing the lot and judging it again."""
 
 
 class LotBook:
-    """Safe to share between threads. A refused change leaves everything as it was."""
+    """Thread-safe. A refused change leaves everything as it was. Read through `store`."""
 
     def __init__(
         self,
@@ -69,143 +49,72 @@ class LotBook:
         outbox: Outbox,
         clock: Callable[[], datetime] = lambda: datetime.now(timezone.utc),
     ) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self._outbox, self._clock, self._lock = outbox, clock, threading.RLock()
-        self._path = folder / "lots.sqlite"
-        self._db = sqlite3.connect(self._path, check_same_thread=False)
-        with self._changing():
-            self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
-            [found] = self._column("PRAGMA user_version")
-            if found > FORMAT:
-                raise RefusedError(f"{self._path} has the newer format {found}: upgrade Herb-X")
-            if not found:
-                self._db.executescript(_SCHEMA)
-
-    def shut(self) -> None:
-        with self._lock:
-            self._db.close()
+        self.store = LotStore(folder / "lots.sqlite")
+        self._outbox, self._clock = outbox, clock
+        with suppress(UnavailableError):  # An agent must start on a full disk, to drain it.
+            self._queue_revisions()
 
     def open(self, details: LotDetails, served: Iterable[tuple[ModelRef, Manifest]]) -> LotRecord:
         """Start a lot, for good, on the served model that covers its claim."""
         model, manifest = covering(details.claim, served)
         with self._changing():
-            for other in self._lots("WHERE open_model IS NOT NULL"):
-                if folded(other.reference) == folded(details.reference):
-                    raise RefusedError(f"lot {other.reference} is already open: go on or close it")
+            if self.store.is_open(details.reference):
+                raise RefusedError(f"lot {details.reference} is already open: go on or close it")
             lot = new_lot(details, model, manifest, self._clock())
             return self._save(lot, check=self._finished_check(model))
 
-    def get(self, lot_id: str) -> LotRecord:
-        for lot in self._lots("WHERE id = ?", lot_id):
-            return lot
-        raise UnknownLotError(f"no lot has the id {lot_id!r}: see `herbx lot list`")
-
-    def search(self, text: str = "", limit: int = 50) -> list[LotRecord]:
-        """Lots whose id, reference, supplier, claim or inspector holds `text`.
-
-        Newest first, except that those whose reference is exactly `text` come before all others.
-        """
-        order = "ORDER BY instr(words, ?1 || char(10)) = 1 DESC, rowid DESC"
-        return self._lots(f"WHERE instr(words, ?1) {order} LIMIT ?2", folded(text), limit)
-
-    def models_in_use(self) -> set[str]:
-        """The hashes of open lots' models, which must stay installed."""
-        return set(self._column("SELECT open_model FROM lots WHERE open_model IS NOT NULL"))
-
-    def open_lots(self, sha256: str) -> list[LotRecord]:
-        return self._lots("WHERE open_model = ?", sha256)
-
-    def has_tray(self, tray_id: str) -> bool:
-        return bool(self._column("SELECT 1 FROM trays WHERE id = ?", tray_id))
-
-    def trays(self, lot_id: str) -> list[TrayRecord]:
-        rows = self._column("SELECT record FROM trays WHERE lot = ? ORDER BY rowid", lot_id)
-        return [TrayRecord.model_validate_json(row) for row in rows]
-
-    def add_tray(
-        self,
-        record: TrayRecord,
-        inspection: Inspection,
-        frame_rgb: Pixels,
-        crops: list[bytes],
-        frame: bytes | None,
-    ) -> LotRecord:
-        """Queue a tray for upload and count it in `record.lot`. An id is only ever counted once."""
-        prints = _fingerprint(inspection)
-        picture = tray_picture(frame_rgb, len(crops))
+    def add_tray(self, tray: Evidence, prints: Fingerprint, frame: bytes | None) -> LotRecord:
+        """Queue a tray for upload and count it in its lot. An id is only ever counted once."""
+        record = tray.record
         with self._changing():
-            lot = self.get(record.lot or "")
-            if self.has_tray(record.id):
+            lot = self.store.lot(record.lot or "")
+            if any(each.id == record.id for each in lot.trays):
                 return lot
-            record = _admitted(record, lot)
-            if lot.check not in (None, self._finished_check(lot.model)):
-                raise RefusedError(
-                    f"lot {lot.reference} was begun under a station check that has since ended:"
-                    " close it, and open it again"
-                )
-            earlier = self._prints("trays WHERE lot = ?", lot.id)
-            if (repeat := find_repeat(prints, earlier)) is not None:
+            counted = self._admit(record, lot)
+            if (repeat := _repeat(prints, self.store.fingerprints(lot.id))) is not None:
                 raise RefusedError(f"this is tray {repeat + 1} again: pour new seeds")
-            self._outbox.put_tray(record, crops, frame)
-            stored = (record.model_dump_json(), prints.tobytes(), _pack(inspection.heatmaps))
-            self._db.execute(
-                "INSERT INTO trays VALUES (?, ?, ?, ?, ?, ?)", (record.id, lot.id, *stored, picture)
-            )
-            rows = ((record.id, index, crop) for index, crop in enumerate(crops))
-            self._db.executemany("INSERT INTO crops VALUES (?, ?, ?)", rows)
-            return self._save(lot)
-
-    def pending(self, lot_id: str) -> list[SeedRef]:
-        """The flagged and referred seeds that nobody has reviewed."""
-        with self._lock:
-            seeds = seeds_of(self.get(lot_id), self.trays(lot_id))
-        return [seed.ref for seed in seeds if seed.pending]
+            self.store.put_tray(len(lot.trays) + 1, tray, prints)
+            lot = _sendable(self._save(lot, trays=(*lot.trays, counted)))
+            self._outbox.put_tray(record, tray.crops, frame)
+            return lot
 
     def amend(self, lot_id: str, review: Review) -> LotRecord:
         """Record a finding beside the model's verdict, on a closed lot too."""
         with self._changing():
-            lot, trays = self.get(lot_id), self.trays(lot_id)
+            lot, now = self.store.lot(lot_id), self._clock()
             amendments = [
                 Amendment(
-                    tray=(tray := _tray_of(seed, trays)).id,
-                    specimen=seed.seed - 1,
-                    original=tray.specimens[seed.seed - 1].verdict,
+                    tray=seed.tray.id,
+                    specimen=seed.ref.seed - 1,
+                    original=seed.prediction.verdict,
                     finding=review.finding,
                     inspector=review.inspector,
                     reason=review.reason,
-                    at=self._clock(),
+                    at=now,
                 )
-                for seed in dict.fromkeys(review.seeds)
+                for seed in self.seeds(lot, review.seeds)
             ]
-            return self._save(lot, amendments=(*lot.amendments, *amendments))
+            self.store.put_finding(lot.id, review.seeds, review.finding)
+            return _sendable(self._save(lot, amendments=(*lot.amendments, *amendments)))
 
     def close(self, lot_id: str, inspector: str) -> LotRecord:
         """End sampling. A lot that has neither passed nor failed becomes inconclusive."""
         with self._changing():
-            lot = _still_open(self.get(lot_id))
+            lot = _still_open(self.store.lot(lot_id))
             return self._save(lot, closed_at=self._clock(), closed_by=inspector)
 
     def rejudge(self, lot_id: str, model: Model, ref: ModelRef) -> LotRecord:
         """Move an open lot to another model, which judges every stored seed. Amendments stand."""
         with self._changing():
-            lot = _still_open(self.get(lot_id))
+            lot = _still_open(self.store.lot(lot_id))
+            if lot.model.sha256 == ref.sha256:  # Another thread was first.
+                return lot
             covering(lot.claim, [(ref, model.manifest)])
-            for tray in self._evidence(lot_id):
-                before = tray.record.specimens
-                predictions, heatmaps = model.classify(
-                    [decode_cutout(crop) for crop in tray.crops],
-                    [each.box for each in before],
-                    [
-                        e.reason if e.reason in ("cut-off", "not-separable") else None
-                        for e in before
-                    ],
-                )
+            for number, tray in enumerate(self._evidence(lot), 1):
+                cutouts = [decode_cutout(crop) for crop in tray.crops]
+                predictions, heatmaps = classify_again(model, cutouts, tray.record.specimens)
                 changes = {"model": ref, "backend": model.backend, "specimens": predictions}
-                record = tray.record.model_copy(update=changes)
-                self._db.execute(
-                    "UPDATE trays SET record = ?, heatmaps = ? WHERE id = ?",
-                    (record.model_dump_json(), _pack(heatmaps), record.id),
-                )
+                self.store.put_verdicts(number, tray.record.model_copy(update=changes), heatmaps)
             return self._save(
                 lot,
                 model=ref,
@@ -215,122 +124,93 @@ class LotBook:
                 check=self._finished_check(ref),
             )
 
-    def specimen(self, lot_id: str, seed: SeedRef) -> tuple[Cutout, Floats]:
-        """A seed's cutout and Grad-CAM++ heatmap, as `herbx_vision.explain` takes them."""
-        tray, index = _tray_of(seed, self.trays(lot_id)).id, seed.seed - 1
-        [crop] = self._column("SELECT crop FROM crops WHERE tray = ? AND specimen = ?", tray, index)
-        [heatmaps] = self._column("SELECT heatmaps FROM trays WHERE id = ?", tray)
-        return decode_cutout(crop), np.load(io.BytesIO(heatmaps))[index]
-
-    def picture(self, lot_id: str, tray: int) -> bytes:
-        """A JPEG of a lot's tray, which counts from 1."""
-        for each in self.get(lot_id).trays[tray - 1 : tray]:
-            return bytes(self._column("SELECT picture FROM trays WHERE id = ?", each.id)[0])
-        raise RefusedError(f"the lot has no tray {tray}")
+    def seeds(self, lot: LotRecord, refs: Sequence[SeedRef]) -> list[Seed]:
+        """Each once. Raises `NotFoundError` for one that the lot lacks."""
+        trays = {ref.tray for ref in refs if ref.tray <= len(lot.trays)}
+        known = {seed.ref: seed for tray in trays for seed in self.store.seeds(lot.id, tray)}
+        if missing := next((ref for ref in refs if ref not in known), None):
+            raise NotFoundError(f"the lot has no seed {missing}: the report numbers them TRAY.SEED")
+        return [known[ref] for ref in dict.fromkeys(refs)]
 
     def report(self, lot_id: str, device: str) -> Report:
-        with self._lock:
-            return Report(self.get(lot_id), list(self._evidence(lot_id)), device, self._clock())
-
-    def checks(self) -> list[StationCheck]:
-        rows = self._column("SELECT record FROM checks ORDER BY rowid")
-        return [StationCheck.model_validate_json(row) for row in rows]
+        with self.store.held():
+            lot = self.store.lot(lot_id)
+            return Report(lot, list(self._evidence(lot)), device, self._clock())
 
     def add_check_tray(
         self, model: ModelRef, truth: Literal["authentic", "counterfeit"], inspection: Inspection
     ) -> StationCheck:
         """Count a tray of known seeds. Once finished, a check applies to open lots too."""
-        prints = _fingerprint(inspection)
+        prints = fingerprint_of(inspection)
         with self._changing():
-            if (
-                find_repeat(prints, self._prints("check_trays WHERE model = ?", model.sha256))
-                is not None
-            ):
+            if _repeat(prints, self.store.check_fingerprints(model.sha256)) is not None:
                 raise RefusedError("this tray is already in the check: pour new seeds")
-            replaced = (None, self._finished_check(model))
+            before = self.store.checks().get(model.sha256)
             none = ErrorCounts(of_authentic=VerdictCounts(), of_counterfeit=VerdictCounts())
-            so_far = (each.counts for each in self.checks() if each.model.sha256 == model.sha256)
-            counts = next(so_far, none).model_dump()
+            counts = (before.counts if before else none).model_dump()
             for prediction in inspection.predictions:
                 counts[f"of_{truth}"][prediction.verdict] += 1
             done = all(sum(of_kind.values()) >= CHECK_SEEDS for of_kind in counts.values())
             check = StationCheck(
                 model=model, counts=ErrorCounts(**counts), at=self._clock(), done=done
             )
-            self._db.execute(
-                "REPLACE INTO checks VALUES (?, ?)", (model.sha256, check.model_dump_json())
-            )
-            self._db.execute(
-                "INSERT INTO check_trays VALUES (?, ?)", (model.sha256, prints.tobytes())
-            )
-            for lot in self.open_lots(model.sha256) if done else ():
-                if lot.check in replaced:
+            self.store.put_check(check, prints)
+            for lot in self.store.open_lots(model.sha256) if done else ():
+                if lot.check in (None, before):
                     self._save(lot, check=check)
             return check
 
-    def forget_check(self, sha256: str) -> None:
-        """Start over, as after a change of camera or lamp.
+    def forget_checks(self, sha256: str | None = None) -> None:
+        """Start one model's check over, or all, as after a change of camera or lamp.
 
         An open lot with trays keeps the check, which alone describes them, and takes no more.
         """
         with self._changing():
-            for lot in self.open_lots(sha256):
-                if lot.check and not lot.trays:
-                    self._save(lot, check=None)
-            self._db.execute("DELETE FROM checks WHERE model = ?", (sha256,))
-            self._db.execute("DELETE FROM check_trays WHERE model = ?", (sha256,))
+            for model in [sha256] if sha256 else self.store.checks():
+                for lot in self.store.open_lots(model):
+                    if lot.check and not lot.trays:
+                        self._save(lot, check=None)
+                self.store.delete_check(model)
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
-        """One transaction, after which every revision that the outbox lacks is put there."""
-        with self._lock:
-            try:
-                with self._db:
-                    yield
-                for lot in self._lots("WHERE NOT queued"):
-                    self._outbox.put_lot(lot)
-                    with self._db:
-                        self._db.execute("UPDATE lots SET queued = 1 WHERE id = ?", (lot.id,))
-            except sqlite3.DatabaseError as error:
-                raise UnavailableError(f"{self._path}: {error}") from error
+        with self.store.transaction():
+            yield
+        self._queue_revisions()
+
+    def _queue_revisions(self) -> None:
+        with self.store.transaction():
+            for lot in self.store.unqueued():
+                self._outbox.put_lot(lot)
+                self.store.mark_queued(lot.id)
 
     def _save(self, lot: LotRecord, **changes: object) -> LotRecord:
-        lot = judged(LotRecord.model_validate(dict(lot) | changes), self.trays(lot.id))
-        words = (lot.reference, lot.id, lot.supplier, lot.claim, lot.inspector)
-        self._db.execute(
-            "INSERT INTO lots VALUES (?1, ?2, ?3, 0, ?4)"
-            " ON CONFLICT (id) DO UPDATE SET open_model = ?3, queued = 0, record = ?4",
-            (
-                lot.id,
-                "\n".join(map(folded, words)),
-                None if lot.closed_at else lot.model.sha256,
-                lot.model_dump_json(),
-            ),
-        )
+        lot = LotRecord.model_validate(dict(lot) | changes)
+        lot = decided(lot, self.store.counts(lot.id, len(lot.trays)))
+        self.store.put_lot(lot)
         return lot
 
-    def _column(self, query: str, *values: object) -> list[Any]:
-        with self._lock:
-            return [row[0] for row in self._db.execute(query, values)]
+    def _admit(self, record: TrayRecord, lot: LotRecord) -> LotTray:
+        name = f"lot {lot.reference}"
+        if _still_open(lot).decision.outcome == "inconclusive":
+            raise RefusedError(f"{name} has reached its cap: close it and ask a laboratory")
+        if record.model.sha256 != lot.model.sha256:
+            raise RefusedError(f"{name} is judged by model {lot.model.sha256[:12]} alone")
+        if lot.check not in (None, self._finished_check(lot.model)):
+            raise RefusedError(
+                f"{name} was begun under a station check that has since ended:"
+                " close it, and open it again"
+            )
+        if record.sack is None or record.sack > lot.sacks:
+            raise RefusedError(f"say which sack the tray is from: 1 to {lot.sacks}")
+        return LotTray(id=record.id, sack=record.sack)
 
-    def _lots(self, clause: str, *values: object) -> list[LotRecord]:
-        rows = self._column(f"SELECT record FROM lots {clause}", *values)
-        return [LotRecord.model_validate_json(row) for row in rows]
-
-    def _prints(self, source: str, key: str) -> list[Fingerprint]:
-        rows = self._column(f"SELECT fingerprint FROM {source} ORDER BY rowid", key)
-        return [np.frombuffer(row, SEED_PRINT) for row in rows]
-
-    def _evidence(self, lot_id: str) -> Iterator[Evidence]:
-        for tray in self.trays(lot_id):
-            query = "SELECT picture, heatmaps FROM trays WHERE id = ?"
-            picture, heatmaps = self._db.execute(query, (tray.id,)).fetchone()
-            crops = self._column("SELECT crop FROM crops WHERE tray = ? ORDER BY specimen", tray.id)
-            yield Evidence(tray, picture, crops, np.load(io.BytesIO(heatmaps)))
+    def _evidence(self, lot: LotRecord) -> Iterator[Evidence]:
+        return (self.store.evidence(lot.id, tray + 1) for tray in range(len(lot.trays)))
 
     def _finished_check(self, model: ModelRef) -> StationCheck | None:
-        finished = {check.model.sha256: check for check in self.checks() if check.done}
-        return finished.get(model.sha256)
+        check = self.store.checks().get(model.sha256)
+        return check if check and check.done else None
 
 
 def covering(claim: str, served: Iterable[tuple[ModelRef, Manifest]]) -> tuple[ModelRef, Manifest]:
@@ -345,18 +225,14 @@ def covering(claim: str, served: Iterable[tuple[ModelRef, Manifest]]) -> tuple[M
     raise RefusedError(f"{count} the claim {claim!r}; the models are: {names}")
 
 
-def _admitted(record: TrayRecord, lot: LotRecord) -> TrayRecord:
-    if _still_open(lot).decision.outcome == "inconclusive":
-        raise RefusedError(
-            f"lot {lot.reference} has reached its cap: close it and ask a laboratory"
-        )
-    if record.model.sha256 != lot.model.sha256:
-        raise RefusedError(f"lot {lot.reference} is judged by model {lot.model.sha256[:12]} alone")
-    if record.sack is None and lot.sacks == 1:
-        return record.model_copy(update={"sack": 1})
-    if record.sack is None or record.sack > lot.sacks:
-        raise RefusedError(f"say which sack the tray is from: 1 to {lot.sacks}")
-    return record
+def fingerprint_of(inspection: Inspection) -> Fingerprint:
+    return fingerprint([each.box for each in inspection.predictions], inspection.cutouts)
+
+
+def _repeat(prints: Fingerprint, earlier: Sequence[Fingerprint]) -> int | None:
+    if not len(prints):
+        raise RefusedError("no seed was found on the tray")
+    return find_repeat(prints, earlier)
 
 
 def _still_open(lot: LotRecord) -> LotRecord:
@@ -365,19 +241,13 @@ def _still_open(lot: LotRecord) -> LotRecord:
     return lot
 
 
-def _tray_of(seed: SeedRef, trays: Sequence[TrayRecord]) -> TrayRecord:
-    if seed.tray > len(trays) or seed.seed > len(trays[seed.tray - 1].specimens):
-        raise RefusedError(f"the lot has no seed {seed}: the report numbers them as tray.seed")
-    return trays[seed.tray - 1]
-
-
-def _fingerprint(inspection: Inspection) -> Fingerprint:
-    if not inspection.predictions:
-        raise RefusedError("no seed was found on the tray")
-    return fingerprint([each.box for each in inspection.predictions], inspection.cutouts)
-
-
-def _pack(heatmaps: Floats) -> bytes:
-    content = io.BytesIO()
-    np.save(content, heatmaps)
-    return content.getvalue()
+def _sendable(lot: LotRecord) -> LotRecord:
+    """A lot travels in one packet, and one that outgrew it would never reach the cloud."""
+    if (
+        len(packets.lot_packet(lot)) > _FULL_SHARE * packets.MAX_PACKET_BYTES
+        or len(lot.model_dump_json().encode()) > _FULL_SHARE * packets.MAX_RECORD_BYTES
+    ):
+        raise RefusedError(
+            f"lot {lot.reference} has no room for more trays or amendments: close it as it stands"
+        )
+    return lot

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from herbx_edge.shadow import Job, Shadow
+from herbx_edge.shadow import Job, Shadow, classify_again
 from herbx_edge.slots import MAX_CRASHES, Slots
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.plan import Comparison, Failure, Plan, ReleaseStatus, Serving
@@ -264,14 +264,11 @@ class Models:
         )
 
     def _rerun(self, other: Installed, inspection: Inspection) -> Sequence[Prediction]:
-        boxes = [each.box for each in inspection.predictions]
-        doubts = [
-            each.reason if each.reason in ("cut-off", "not-separable") else None
-            for each in inspection.predictions
-        ]
         with self.slots.running(other.ref.sha256, "shadow"):
             try:
-                predictions = other.model.classify(inspection.cutouts, boxes, doubts).predictions
+                predictions, _ = classify_again(
+                    other.model, inspection.cutouts, inspection.predictions
+                )
             except BackendError as error:
                 self._fault(other.ref, str(error))
                 raise

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from herbx_protocol.base import Message
+from herbx_protocol.base import Message, Versioned
 from herbx_protocol.errors import RefusedError, UnavailableError
 from herbx_protocol.lots import Typed, folded
 from herbx_vision.durable import write_durably
@@ -37,8 +37,9 @@ class _Entry(Message):
     scrypt: str
 
 
-class _Saved(Message):
-    format: int = 1
+class _Saved(Versioned):
+    called = "pins.json"
+
     inspectors: dict[str, _Entry] = {}  # noqa: RUF012 (pydantic copies defaults)
     """By folded name."""
 

@@ -11,14 +11,18 @@ from herbx_edge.home import AgentHome
 from herbx_edge.outbox import UploadSettings
 from herbx_edge.updater import UpdateSettings
 from herbx_edge.watched_folder import FolderSettings
+from herbx_protocol.errors import RefusedError
 from herbx_vision.backends import BackendName
 from herbx_vision.settings_file import Section, Settings
 
 
 class ApiSettings(Section):
     host: str = "127.0.0.1"
+    """Where the API and the screen listen. Any address but loopback needs `credential`."""
     port: int = Field(default=8470, ge=0, le=65535)
+    """0 takes a free one, which `herbx agent status` shows."""
     credential: SecretStr | None = None
+    """16 or more ASCII characters without spaces, which every request must then give."""
 
     @model_validator(mode="after")
     def _check_credential(self) -> "ApiSettings":
@@ -35,13 +39,26 @@ class AgentSettings(Settings):
     model_config = SettingsConfigDict(env_prefix="HERBX_AGENT_")
 
     backend: Literal["auto", BackendName] = "auto"
+    """`auto` serves with the fastest backend that passes the model's self-test."""
     threads: PositiveInt | None = None
+    """For a model on the CPU. Unset, one for each core."""
     api: ApiSettings = ApiSettings()
+    """The station's API and screen."""
     camera: CameraSettings = CameraSettings()
+    """The station's UVC camera."""
     folder: FolderSettings = FolderSettings()
+    """The folder that is watched for photos."""
     upload: UploadSettings = UploadSettings()
+    """What is sent to the cloud, and what the disk keeps."""
     updates: UpdateSettings = UpdateSettings()
+    """How models arrive."""
 
     @classmethod
     def of(cls, home: AgentHome) -> "AgentSettings":
-        return cls.read(home / "agent.toml")
+        settings = cls.read(home / "agent.toml")
+        watched = (home / settings.folder.path.expanduser()).resolve()
+        if (home / "calibration").resolve().is_relative_to(watched):
+            raise RefusedError(
+                f"folder.path is {watched}, which holds the agent's own files: name another folder"
+            )
+        return settings

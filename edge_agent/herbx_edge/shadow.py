@@ -17,7 +17,8 @@ from pydantic import TypeAdapter
 
 from herbx_protocol.plan import Comparison, LotComparison
 from herbx_protocol.verdicts import Prediction
-from herbx_vision.model import Inspection
+from herbx_vision.cutouts import Cutout
+from herbx_vision.model import Classified, Inspection, Model
 
 KEPT_LOTS = 20
 KEPT_DISAGREEMENTS = 50
@@ -105,6 +106,14 @@ class Shadow:
         with suppress(OSError):
             self._path.write_bytes(_TALLIES.dump_json(self._tallies))
         self._on_change()
+
+
+def classify_again(
+    model: Model, cutouts: Sequence[Cutout], before: Sequence[Prediction]
+) -> Classified:
+    """Another model's verdicts on the same seeds. The locator's doubts stand."""
+    doubts = [e.reason if e.reason in ("cut-off", "not-separable") else None for e in before]
+    return model.classify(cutouts, [each.box for each in before], doubts)
 
 
 def add_tray(

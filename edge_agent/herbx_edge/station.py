@@ -7,7 +7,7 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from herbx_edge.frames import Frame
-from herbx_edge.lots import LotBook, covering
+from herbx_edge.lots import LotBook, covering, fingerprint_of
 from herbx_edge.metrics import TrayMetrics
 from herbx_edge.models import Installed, Models
 from herbx_edge.outbox import Outbox
@@ -30,12 +30,12 @@ from herbx_vision.arrays import Floats, Pixels
 from herbx_vision.backends import BackendError
 from herbx_vision.calibration import size_mm
 from herbx_vision.conditions import measure
-from herbx_vision.cutouts import Cutout, decode_cutout, encode_cutout, window
+from herbx_vision.cutouts import decode_cutout, encode_cutout, window
 from herbx_vision.durable import write_durably
 from herbx_vision.explain import View, explain
 from herbx_vision.model import Inspection
 from herbx_vision.photos import frame_for_upload
-from herbx_vision.report.evidence import tray_picture
+from herbx_vision.report.evidence import Evidence, tray_picture
 
 NO_MODEL = "this station has no valid model: connect it, and roll out an approved version"
 RECENT_TRAYS = 4
@@ -76,9 +76,11 @@ class Station:
         self.busy_since_s: float | None = None
         """On the monotonic clock, while a tray is being judged."""
         self._sequence_file = sequence_file
-        self._sequence = self._reserved = (
-            int(sequence_file.read_text()) if sequence_file.exists() else 0
-        )
+        try:
+            self._reserved = int(sequence_file.read_text()) if sequence_file.exists() else 0
+        except ValueError:  # Any number above the lost one keeps the order, and a station working.
+            self._reserved = int(time.time())
+        self._sequence = self._reserved
         self._recent: deque[_Recent] = deque(maxlen=RECENT_TRAYS)
         self._lock = threading.Lock()
         self._encoder = ThreadPoolExecutor(1, "frame-encoder")
@@ -104,7 +106,10 @@ class Station:
         """Judge a tray, for a lot or on its own. A `tray_id` that was seen is not counted again."""
         tray_id = tray_id or uuid.uuid4().hex
         with self._judging():
-            installed = self._model_of(self.lot(lot_id)) if lot_id else self.model_for(claim)
+            lot = self.lot(lot_id) if lot_id else None
+            installed = self._model_of(lot) if lot else self.model_for(claim)
+            if lot and lot.sacks == 1:
+                sack = sack or 1
             encoding = self._encoder.submit(self._for_upload, frame)  # Beside the model's work.
             inspection = self.models.inspect(installed, frame.rgb, tray_id, lot_id)
             record = TrayRecord(
@@ -123,11 +128,12 @@ class Station:
                 specimens=inspection.predictions,
             )
             crops = [encode_cutout(cutout) for cutout in inspection.cutouts]
-            upload, lot, picture = encoding.result(), None, None
-            if lot_id:
-                lot = self.lots.add_tray(record, inspection, frame.rgb, crops, upload)
-                sacks = {each.id: each.sack for each in lot.trays}
-                record = record.model_copy(update={"sack": sacks.get(tray_id, sack)})
+            upload, picture = encoding.result(), None
+            if lot:
+                tray = Evidence(
+                    record, tray_picture(frame.rgb, len(crops)), crops, inspection.heatmaps
+                )
+                lot = self.lots.add_tray(tray, fingerprint_of(inspection), upload)
             else:
                 self.outbox.put_tray(record, crops, upload)
                 picture = self._encoder.submit(tray_picture, frame.rgb, len(crops))
@@ -143,11 +149,6 @@ class Station:
             installed = self.model_for(claim)
             inspection = self.models.inspect(installed, frame.rgb, uuid.uuid4().hex)
             return self.lots.add_check_tray(installed.ref, truth, inspection)
-
-    def forget_checks(self) -> None:
-        """Error rates that were measured under another calibration do not hold."""
-        for check in self.lots.checks():
-            self.lots.forget_check(check.model.sha256)
 
     def model_for(self, claim: str | None) -> Installed:
         served = self._served()
@@ -166,26 +167,28 @@ class Station:
 
     def lot(self, lot_id: str) -> LotRecord:
         """An open lot whose model was withdrawn is judged again first, or else is unavailable."""
-        lot = self.lots.get(lot_id)
+        lot = self.lots.store.lot(lot_id)
         if lot.closed_at or self.models.by_hash(lot.model.sha256):
             return lot
         try:
             installed = self.model_for(lot.model.name)
+            return self.lots.rejudge(lot_id, installed.model, installed.ref)
         except HerbxError as error:
             cause = f"the model of lot {lot.reference} was withdrawn, and {error}"
             raise UnavailableError(cause) from error
-        return self.lots.rejudge(lot_id, installed.model, installed.ref)
 
     def rejudge_lots(self) -> None:
         """Move every open lot off a withdrawn model, where another can take it."""
-        for sha256 in self.lots.models_in_use():
-            for lot in self.lots.open_lots(sha256):
+        for sha256 in self.lots.store.models_in_use():
+            for lot in () if self.models.by_hash(sha256) else self.lots.store.open_lots(sha256):
                 with suppress(UnavailableError):
                     self.lot(lot.id)
 
     def explain_in_lot(self, lot_id: str, seed: SeedRef, view: View) -> Pixels:
-        sha256 = self.lot(lot_id).model.sha256
-        return self._explain(view, *self.lots.specimen(lot_id, seed), sha256)
+        lot = self.lot(lot_id)
+        self.lots.seeds(lot, [seed])
+        tray = self.lots.store.evidence(lot_id, seed.tray)
+        return self._explain(view, tray.record, tray.crops, tray.heatmaps, seed.seed)
 
     def loose_tray(self, tray_id: str) -> tuple[TrayRecord, bytes]:
         """One of the latest trays that belong to no lot, and a JPEG of it."""
@@ -198,8 +201,7 @@ class Station:
         """`seed` counts from 1."""
         for record, crops, heatmaps, _ in list(self._recent):
             if record.id == tray_id and 1 <= seed <= len(crops):
-                cutout = decode_cutout(crops[seed - 1])
-                return self._explain(view, cutout, heatmaps[seed - 1], record.model.sha256)
+                return self._explain(view, record, crops, heatmaps, seed)
         raise RefusedError(f"the last {RECENT_TRAYS} trays hold no seed {seed} of tray {tray_id!r}")
 
     def _for_upload(self, frame: Frame) -> bytes | None:
@@ -207,8 +209,16 @@ class Station:
             return None
         return frame_for_upload(frame.rgb, frame.content)
 
-    def _explain(self, view: View, cutout: Cutout, heatmap: Floats, sha256: str) -> Pixels:
-        installed = self.models.by_hash(sha256)
+    def _explain(
+        self,
+        view: View,
+        tray: TrayRecord,
+        crops: Sequence[bytes],
+        heatmaps: Floats | None,
+        seed: int,
+    ) -> Pixels:
+        installed, cutout = self.models.by_hash(tray.model.sha256), decode_cutout(crops[seed - 1])
+        heatmap = np.asarray(heatmaps)[seed - 1]
         return explain(view, cutout, heatmap, installed.model if installed else None)
 
     def _served(self) -> list[tuple[ModelRef, Manifest]]:

@@ -10,7 +10,6 @@ A photo is first moved beneath `.taken/TRAY_ID/`, so that after a kill it is off
 same id. The folder is polled, because change notifications do not cross network shares.
 """
 
-import itertools
 import logging
 import os
 import shutil
@@ -26,9 +25,10 @@ from pydantic import PositiveFloat
 
 from herbx_protocol.base import Name
 from herbx_protocol.errors import RefusedError, UnavailableError
-from herbx_vision import photos
+from herbx_vision import photo_files
 from herbx_vision.arrays import Pixels
 from herbx_vision.durable import fsync_dir, write_durably
+from herbx_vision.photos import decode_photo
 from herbx_vision.settings_file import Section
 
 logger = logging.getLogger(__name__)
@@ -45,8 +45,11 @@ Inspect = Callable[[str, tuple[str, ...], Pixels, bytes], bytes]
 
 class FolderSettings(Section):
     path: Path = Path("inbox")
+    """The watched folder: absolute, or beneath the agent's folder."""
     claim: Name | None = None
+    """Picks the model for photos outside a lot. Unset, the only model."""
     settle_s: PositiveFloat = 1.0
+    """How long a file must stay unchanged before it is read."""
 
 
 @dataclass
@@ -115,11 +118,14 @@ class WatchedFolder:
         """The photos that have stopped changing."""
         now_s, seen = self._clock(), {}
         for folder, subfolders, names in os.walk(self.root):
-            skipped = {*photos.LITTER_FOLDERS, *((DONE, SET_ASIDE) * (folder == str(self.root)))}
+            skipped = {
+                *photo_files.LITTER_FOLDERS,
+                *((DONE, SET_ASIDE) * (folder == str(self.root))),
+            }
             subfolders[:] = [n for n in subfolders if n not in skipped and not n.startswith(".")]
             for path in (Path(folder, name) for name in names):
                 try:
-                    if not path.is_symlink() and photos.is_photo(path):
+                    if not path.is_symlink() and photo_files.is_photo(path):
                         state, known = _state(path), self._seen.get(path)
                         unchanged = known is not None and known.state == state
                         seen[path] = known if known and unchanged else _Sighting(state, now_s)
@@ -149,8 +155,10 @@ class WatchedFolder:
             # Windows gives a file its full size first, so the end of a stalled copy is zeros.
             if patient and content.endswith(bytes(256)):
                 raise RefusedError("the end is missing")
-            frame_rgb = photos.decode_photo(content, path.name)
-        except RefusedError as error:
+            frame_rgb = decode_photo(content, path.name)
+        except (UnavailableError, OSError):
+            raise
+        except Exception as error:  # noqa: BLE001 (one file must not end the watching for good)
             if sighting and patient:
                 sighting.unfinished = True
             else:
@@ -184,7 +192,7 @@ class WatchedFolder:
 
     def _file(self, taken: Path, outcome: str, suffix: str, note: bytes) -> None:
         slot = self._slot(taken)
-        target = _unused(self.root / outcome / taken.relative_to(slot))
+        target = _unused(self.root / outcome / taken.relative_to(slot), slot.name)
         target.parent.mkdir(parents=True, exist_ok=True)
         write_durably(target.with_name(target.name + suffix), note)
         self._move(taken, target)
@@ -207,14 +215,15 @@ def _state(path: Path) -> tuple[int, ...]:
 
 
 def _read(path: Path) -> bytes:
-    if (size := path.stat().st_size) > photos.MAX_BYTES:
-        raise RefusedError(f"{path.name}: {size:,} bytes is past the limit of {photos.MAX_BYTES:,}")
+    if (size := path.stat().st_size) > photo_files.MAX_BYTES:
+        raise RefusedError(
+            f"{path.name}: {size:,} bytes is past the limit of {photo_files.MAX_BYTES:,}"
+        )
     return path.read_bytes()
 
 
-def _unused(path: Path) -> Path:
-    """Cameras reuse names. The stem is cut so that the note's name fits the file system too."""
-    stem = path.stem if len(os.fsencode(path.name)) <= 240 else path.stem[:50]
-    numbered = (f"{stem} ({number})" for number in itertools.count(2))
-    candidates = (path.with_stem(name) for name in itertools.chain([stem], numbered))
-    return next(candidate for candidate in candidates if not candidate.exists())
+def _unused(path: Path, tray_id: str) -> Path:
+    """Cameras reuse names. A long stem is cut so that the note's name fits the file system too."""
+    if len(os.fsencode(path.name)) <= 240 and not path.exists():
+        return path
+    return path.with_name(f"{path.stem[:40]} {tray_id}{path.suffix[:10]}")

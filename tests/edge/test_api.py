@@ -187,6 +187,8 @@ def test_calibration_gives_millimetres_survives_a_restart_and_ends_the_check(sta
     api = start()
     assert "empty tray first" in cause(api.post("/calibration/disc?camera=true&mm=20"))
     assert ok(api.post("/checks?truth=authentic", content=TRAY))["done"] is False
+    api.delete("/calibration")  # There is none, so nothing changes.
+    assert len(ok(api.get("/checks"))) == 1
     ok(api.post("/calibration/empty?camera=true&auto_exposure=true"))
     assert ok(api.get("/checks")) == []
     view["frame"] = cv2.circle(tray(0, 0), (225, 225), 100, (90, 80, 60), -1)
@@ -210,6 +212,12 @@ def test_a_damaged_calibration_stops_trays_until_it_is_redone(home, start):
     assert "calibrate" in cause(api.post("/trays", content=TRAY), 503)
     ok(api.post("/calibration/empty", content=jpeg(tray(0, 0))))
     ok(api.post("/trays", content=TRAY))
+
+
+def test_a_damaged_sequence_file_stops_no_station_and_keeps_the_order(home, start):
+    first = ok(start().post("/trays", content=TRAY))["tray"]["sequence"]
+    (home / "sequence").write_bytes(bytes(5))
+    assert ok(start().post("/trays", content=TRAY))["tray"]["sequence"] > first
 
 
 def test_metrics_count_what_was_judged_and_refused(api):

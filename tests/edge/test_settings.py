@@ -1,5 +1,6 @@
 import pytest
 
+from herbx_edge.home import AgentHome
 from herbx_edge.settings import AgentSettings
 from herbx_protocol.errors import RefusedError
 
@@ -60,3 +61,10 @@ def test_a_bad_setting_is_named_and_a_secret_is_not_shown(read, text, cause):
 def test_a_legacy_encoding_is_refused_with_the_remedy(read):
     with pytest.raises(RefusedError, match="save it as UTF-8"):
         read(SAMPLE, "cp949")
+
+
+@pytest.mark.parametrize("path", [".", "..", "calibration"])
+def test_the_agents_own_files_cannot_be_watched(herbx_home, monkeypatch, path):
+    monkeypatch.setenv("HERBX_AGENT_FOLDER__PATH", path)
+    with pytest.raises(RefusedError, match="holds the agent's own files"):
+        AgentSettings.of(AgentHome(herbx_home))

@@ -25,7 +25,7 @@ def recaptured(frame, degrees=0):
 
 @pytest.fixture(scope="module")
 def earlier():
-    return [prints_of(tray(20, 0, seed)) for seed in range(8)]
+    return [prints_of(tray(20, 0, seed)) for seed in range(16)]
 
 
 @pytest.mark.parametrize("degrees", [0, 7, 180])
@@ -38,7 +38,7 @@ def test_a_tray_is_known_again_with_a_few_seeds_picked_out(earlier):
 
 
 def test_other_trays_are_new(earlier):
-    assert [find_repeat(each, earlier[:n]) for n, each in enumerate(earlier)] == [None] * 8
+    assert [find_repeat(each, earlier[:n]) for n, each in enumerate(earlier)] == [None] * 16
 
 
 def test_real_seeds_in_the_same_places_are_new_but_the_same_seeds_are_not():

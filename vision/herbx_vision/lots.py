@@ -2,7 +2,7 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -13,6 +13,9 @@ from herbx_protocol.verdicts import Prediction
 from herbx_vision.lot_rule import decide, sacks_to_sample, thin_sacks
 
 _GROUP_BY_FINDING = {"authentic": "cleared", "counterfeit": "confirmed", "not-a-seed": None}
+
+Counts = Mapping[tuple[int, str, Finding | None], int]
+"""How many of a lot's seeds have each sack, `group_of` and finding."""
 
 
 class Seed(NamedTuple):
@@ -54,19 +57,24 @@ def seeds_of(lot: LotRecord, trays: Sequence[TrayRecord]) -> Iterator[Seed]:
 
 def judged(lot: LotRecord, trays: Sequence[TrayRecord]) -> LotRecord:
     """The lot's next revision, made up of `trays` and decided both ways."""
-    seeds = list(seeds_of(lot, trays))
-    unaided = [(_group(seed.prediction), seed.tray.sack or 1) for seed in seeds]
-    amended = [
-        (_GROUP_BY_FINDING[seed.finding] if seed.finding else group, sack)
-        for seed, (group, sack) in zip(seeds, unaided, strict=True)
-    ]
-    changes: dict[str, object] = {
-        "revision": lot.revision + 1,
-        "trays": tuple(LotTray(id=tray.id, sack=tray.sack or 1) for tray in trays),
-    }
-    for way, grouped in (("unaided", unaided), ("decision", amended)):
-        tally = Tally(**Counter(group for group, _ in grouped if group))
-        by_sack = Counter(sack for group, sack in grouped if group)
+    counts = Counter(
+        (seed.tray.sack or 1, group_of(seed.prediction), seed.finding)
+        for seed in seeds_of(lot, trays)
+    )
+    counted = tuple(LotTray(id=tray.id, sack=tray.sack or 1) for tray in trays)
+    return decided(lot.model_copy(update={"trays": counted}), counts)
+
+
+def decided(lot: LotRecord, counts: Counts) -> LotRecord:
+    """Like `judged`, from the counts alone."""
+    changes: dict[str, object] = {"revision": lot.revision + 1}
+    for way in ("unaided", "decision"):
+        by_group, by_sack = Counter[str](), Counter[int]()
+        for (sack, unaided, finding), seeds in counts.items():
+            if group := _GROUP_BY_FINDING[finding] if finding and way == "decision" else unaided:
+                by_group[group] += seeds
+                by_sack[sack] += seeds
+        tally = Tally(**by_group)
         thin = thin_sacks(by_sack)
         more_sacks = max(0, lot.sacks_to_sample - len(by_sack) + len(thin))
         decision = decide(tally, lot.rates, lot.limit, more_sacks, lot.closed_at is not None)
@@ -74,7 +82,8 @@ def judged(lot: LotRecord, trays: Sequence[TrayRecord]) -> LotRecord:
     return lot.model_copy(update=changes)
 
 
-def _group(prediction: Prediction) -> str:
+def group_of(prediction: Prediction) -> str:
+    """The field of `Tally` that counts it until it is reviewed."""
     if prediction.verdict == "refer":
         return "unfamiliar" if prediction.reason in ("unfamiliar", "model-failure") else "referred"
     return "authentic" if prediction.verdict == "authentic" else "flagged"

@@ -23,9 +23,21 @@ _LOOK_TOLERANCE = 0.08
 _LONE_LOOK_TOLERANCE = 0.025
 """With under three seeds there is no pattern, and their looks alone must decide."""
 
-SEED_PRINT = np.dtype([("at", "<c8"), ("radius", "<f4"), ("look", "u1", (_ANGLES, _RINGS))])
+_HARMONICS = 4
+_SHORTLIST = 3
+
+SEED_PRINT = np.dtype(
+    [
+        ("at", "<c8"),  # The centre, as x + iy.
+        ("radius", "<f4"),
+        ("look", "u1", (_ANGLES, _RINGS)),  # The greys around the centre.
+        ("sketch", "<f4", _HARMONICS * _RINGS),  # What no turn or exposure changes of the look.
+        ("side", "<c8"),  # From it to its second nearest seed.
+        ("shape", "<f4", 4),  # What no move or zoom changes of its triangle with the two nearest.
+    ]
+)
 Fingerprint = NDArray[np.void]
-"""A `SEED_PRINT` for each seed: its centre as x + iy, its size, and its greys around the centre."""
+"""A `SEED_PRINT` for each seed. Stations store these, so the layout is part of their format."""
 
 
 def fingerprint(boxes: Sequence[Box], cutouts: Sequence[Cutout]) -> Fingerprint:
@@ -41,28 +53,48 @@ def fingerprint(boxes: Sequence[Box], cutouts: Sequence[Cutout]) -> Fingerprint:
         look = cv2.warpPolar(smooth, (_RINGS, _ANGLES), (x, y), 1.6 * radius, flags)
         left, top, side, _ = window(box)
         scale = side / _SIDE_PX
-        prints[index] = (complex(left, top) + scale * complex(x, y), scale * radius, look)
+        prints["at"][index] = complex(left, top) + scale * complex(x, y)
+        prints["radius"][index], prints["look"][index] = scale * radius, look
+    looks = prints["look"].astype(np.float32) + 1
+    waves = np.abs(np.fft.rfft(looks, axis=1, norm="ortho")[:, :_HARMONICS])
+    lengths = np.linalg.norm(looks, axis=(1, 2))[:, None]
+    prints["sketch"] = waves.reshape(-1, _HARMONICS * _RINGS) / lengths
+    if len(prints) >= 3:
+        prints["side"], prints["shape"] = _triangles(prints)
     return prints
 
 
 def find_repeat(tray: Fingerprint, earlier: Sequence[Fingerprint]) -> int | None:
-    """The index of an earlier tray that this one shows again."""
-    if len(tray) >= 3:
-        return next((index for index, other in enumerate(earlier) if _same(tray, other)), None)
-    peers = [index for index, other in enumerate(earlier) if len(other) == len(tray) > 0]
-    if not peers:
+    """The index of an earlier tray that this one shows again. Only the likeliest are compared."""
+    size = len(tray)
+    # The smaller of two trays may be a part of the larger.
+    sizes = range(max(3, (size + 1) // 2), 2 * size + 1) if size >= 3 else [size]
+    peers = [index for index, other in enumerate(earlier) if len(other) in sizes]
+    if not peers or not size:
         return None
-    looks = np.frombuffer(b"".join(earlier[index].data for index in peers), SEED_PRINT)["look"]
-    gaps = _unlikeness(tray["look"], looks.reshape(-1, *tray["look"].shape)).max(axis=1)
-    return peers[gaps.argmin()] if gaps.min() < _LONE_LOOK_TOLERANCE else None
+    seeds = np.frombuffer(b"".join([earlier[index].tobytes() for index in peers]), SEED_PRINT)
+    starts = np.cumsum([0] + [len(earlier[index]) for index in peers[:-1]])
+    likeliest = {peers[-1]}
+    # Trays with wells share their pattern, and like seeds their looks, so each gets a say.
+    for field in ("shape", "sketch"):
+        ours, theirs = (np.ascontiguousarray(of[field]) for of in (tray[_probes(tray)], seeds))
+        squares = (ours**2).sum(1)[:, None] + np.einsum("ij,ij->i", theirs, theirs)
+        gaps = np.minimum.reduceat(squares - 2 * ours @ theirs.T, starts, axis=1)
+        ranked = np.sort(gaps, axis=0)[len(gaps) // 3].argsort()
+        likeliest.update(peers[place] for place in ranked[:_SHORTLIST])
+    return next((index for index in sorted(likeliest) if _same(tray, earlier[index])), None)
+
+
+def _probes(tray: Fingerprint) -> NDArray[np.int_]:
+    return np.linspace(0, len(tray) - 1, min(len(tray), _PROBES)).astype(int)
 
 
 def _same(tray: Fingerprint, other: Fingerprint) -> bool:
-    if len(tray) > len(other):  # The smaller one may be a part of the larger.
+    if len(tray) < 3:
+        return bool(_unlikeness(tray["look"], other["look"]).max() < _LONE_LOOK_TOLERANCE)
+    if len(tray) > len(other):
         tray, other = other, tray
-    if len(tray) < max(3, len(other) / 2):
-        return False
-    probes = np.linspace(0, len(tray) - 1, min(len(tray), _PROBES)).astype(int)
+    probes = _probes(tray)
     for turn, shift in _moves(tray, probes, other):
         gaps = np.abs((tray["at"][probes] * turn + shift)[:, None] - other["at"])
         nearest = other[gaps.argmin(axis=1)]
@@ -80,11 +112,11 @@ def _moves(
 ) -> Iterator[tuple[complex, complex]]:
     """Likely maps z → turn × z + shift: none, then those that lay like triangles on each other."""
     yield 1, 0
-    (sides, shapes), (other_sides, other_shapes) = _triangles(tray), _triangles(other)
+    shapes, other_shapes = (each["shape"].copy().view(np.complex64) for each in (tray, other))
     gaps = np.abs(shapes[probes, None] - other_shapes).sum(axis=2)
     for best in gaps.min(axis=1).argsort()[:4]:
         mine, theirs = probes[best], gaps[best].argmin()
-        turn = other_sides[theirs] / sides[mine]
+        turn = other["side"][theirs] / tray["side"][mine]
         # One triangle is too small to aim by, so refit on the seeds that it nearly places.
         source, target = tray["at"][probes] - tray["at"][mine], other["at"] - other["at"][theirs]
         for _ in range(2):
@@ -95,12 +127,12 @@ def _moves(
         yield turn, other["at"][theirs] - turn * tray["at"][mine]
 
 
-def _triangles(tray: Fingerprint) -> tuple[NDArray[np.complex64], NDArray[np.complex64]]:
-    """Each seed with its two nearest: the longer side, and a shape that no move or zoom changes."""
-    sides = tray["at"] - tray["at"][:, None]
-    nearest = np.abs(sides).argpartition((1, 2), axis=1)[:, 1:3]
-    short, long = np.take_along_axis(sides, nearest, axis=1).T + 1e-3
-    return long, np.stack([short / long, 4 * tray["radius"] / np.abs(long)], axis=1)
+def _triangles(tray: Fingerprint) -> tuple[NDArray[np.complex64], NDArray[np.float32]]:
+    points = np.stack([tray["at"].real, tray["at"].imag], axis=1)
+    _, nearest = cv2.batchDistance(points, points, cv2.CV_32F, normType=cv2.NORM_L2SQR, K=3)
+    short, long = tray["at"][np.asarray(nearest, int).T[1:]] - tray["at"] + 1e-3
+    shapes = np.stack([short / long, 4 * tray["radius"] / np.abs(long)], axis=1)
+    return long, shapes.astype(np.complex64).view(np.float32)
 
 
 def _unlikeness(looks: NDArray[np.uint8], others: NDArray[np.uint8]) -> NDArray[np.float32]:

@@ -213,7 +213,7 @@ def _send_trays(
     url: str, paths: list[Path] | None, camera: bool, **params: object
 ) -> Iterator[tuple[str, Any]]:
     """Checks the arguments at once, and sends each tray only when its answer is asked for."""
-    from herbx_vision.photos import find_photos
+    from herbx_vision.photo_files import find_photos
 
     def send(photo: Path | None) -> tuple[str, Any]:
         name, content = (str(photo), photo.read_bytes()) if photo else ("camera", None)
