@@ -18,6 +18,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from herbx_protocol.base import check_format
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.verdicts import Box
 from herbx_store.objects import FolderObjects, MissingObjectError, Objects
@@ -85,13 +86,20 @@ class Snapshot:
         try:
             lines = map(json.loads, gzip.open(io.BytesIO(objects.get(_key(sha256)))))  # noqa: SIM115
             header = next(lines)
-            if (found := header.pop("format")) > SNAPSHOT_FORMAT:
-                raise RefusedError(f"snapshot {sha256} has format {found}: upgrade Herb-X")
+            check_format(f"snapshot {sha256}", header.pop("format"), SNAPSHOT_FORMAT)
             header["classes"] = tuple(header["classes"])
             snapshot = cls(**header, examples=list(map(_example, lines)), objects=objects)
         except MissingObjectError as error:
             raise RefusedError(f"there is no snapshot {sha256} in this cloud") from error
-        except (OSError, EOFError, ValueError, StopIteration, zlib.error) as error:
+        except (
+            OSError,
+            EOFError,
+            zlib.error,
+            StopIteration,
+            ValueError,
+            KeyError,
+            TypeError,
+        ) as error:
             raise damaged from error
         if snapshot.sha256 != sha256:
             raise damaged

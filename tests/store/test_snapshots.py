@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from herbx_protocol.errors import RefusedError
+from herbx_protocol.errors import NewerFormatError, RefusedError
 from herbx_protocol.verdicts import Box
 from herbx_store.objects import FolderObjects
 from herbx_store.packs import write_pack
@@ -44,12 +44,20 @@ def test_the_hash_covers_labels_and_splits_but_not_places(snapshot):
         lambda content: gzip.compress(gzip.decompress(content).replace(b"train", b"test")),
         lambda content: content[:-20],
         lambda content: b"",
+        lambda content: gzip.compress(b"{}"),
     ],
 )
 def test_a_changed_snapshot_is_refused(snapshot, tmp_path, spoil):
     (path,) = (tmp_path / "snapshots").iterdir()
     path.write_bytes(spoil(path.read_bytes()))
     with pytest.raises(RefusedError, match="damaged"):
+        Snapshot.open(snapshot.objects, snapshot.sha256)
+
+
+def test_a_later_releases_snapshot_is_not_called_damaged(snapshot, tmp_path):
+    (path,) = (tmp_path / "snapshots").iterdir()
+    path.write_bytes(gzip.compress(b'{"format": 2}\nanything'))
+    with pytest.raises(NewerFormatError, match="upgrade"):
         Snapshot.open(snapshot.objects, snapshot.sha256)
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from herbx_cloud.console.access import Expert, TheCloud, Viewer
 from herbx_cloud.pool import labels
 from herbx_cloud.pool.pools import Pool
-from herbx_cloud.pool.sheets import import_sheet, parse_share
+from herbx_cloud.pool.sheets import import_sheet
 from herbx_cloud.review import queue
 from herbx_cloud.review.accuracy import FieldAccuracy, field_accuracy
 from herbx_cloud.review.browsing import station_lots
@@ -65,7 +65,7 @@ def label_lot(me: Expert, pool: ThePool, lot_id: Id, said: LabResult) -> Recorde
     """Record a lab's result. A pure one labels the lot's seeds; a mixed one is kept as a share."""
     if not station_lots(pool, 1, lot_id=lot_id):
         raise RefusedError(f"{pool.name!r} has no lot {lot_id}")
-    result = labels.lot_label(pool, lot_id, said.label, parse_share(said.percent))
+    result = labels.lot_label(pool, lot_id, said.label, labels.parse_share(said.percent))
     return Recorded(batch=labels.record(pool, [result], me.name, said.note), labels=1)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from herbx_cloud.pool.pools import Pool
 from herbx_cloud.pool.survey import survey
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.lots import folded
-from herbx_store.packs import Place, read_place
+from herbx_store.packs import Place, read_place, read_places
 from herbx_store.snapshots import Snapshot, Split
 from herbx_vision.labelled_folders import SYNTHETIC_MARKER
 
@@ -41,12 +42,12 @@ def export_pool(
     Asking for a split freezes the pool, so that what is exported as test stays test. A photo's
     seeds are named as views of it, so that they stay together when imported.
     """
-    if folder.exists() and any(folder.iterdir()):
-        raise RefusedError(f"{folder} is not empty: export to a new folder")
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise RefusedError(f"{folder} is not an empty folder: export to a new one")
     objects, synthetic = pool.store.objects, pool.synthetic
     if snapshot or split:
         frozen = Snapshot.open(objects, snapshot) if snapshot else freeze(pool)
-        objects, synthetic = frozen.objects, frozen.synthetic
+        synthetic = frozen.synthetic
         crops = [
             _Crop(each.label, lot_of(each), each.photo_group, each.site, each.place)
             for each in frozen.examples
@@ -67,11 +68,13 @@ def export_pool(
     if synthetic:
         (folder / SYNTHETIC_MARKER).write_text("These seeds are rendered, not photographed.\n")
     views: Counter[str] = Counter()
-    for label, lot, group, _, place in crops:
-        parent = folder.joinpath(*(_folder_name(name) for name in (label, lot) if name))
-        parent.mkdir(parents=True, exist_ok=True)
-        views[group] += 1
-        (parent / f"{group}_view{views[group]}.jpg").write_bytes(read_place(objects, place))
+    parents = {names: _make_folder(folder, names) for names in {crop[:2] for crop in crops}}
+    for _, run in groupby(sorted(crops, key=lambda crop: crop.place), lambda crop: crop.place.pack):
+        of_pack = list(run)
+        images = read_places(objects, [crop.place for crop in of_pack])
+        for (label, lot, group, *_), image in zip(of_pack, images, strict=True):
+            views[group] += 1
+            (parents[label, lot] / f"{group}_view{views[group]}.jpg").write_bytes(image)
     return len(crops)
 
 
@@ -82,6 +85,12 @@ def saving_crops(pool: Pool, rows: Iterable[SpecimenRow], folder: Path) -> Itera
         if row.place:
             (folder / f"{row.id}.jpg").write_bytes(read_place(pool.store.objects, row.place))
         yield row
+
+
+def _make_folder(root: Path, names: Iterable[str | None]) -> Path:
+    folder = root.joinpath(*(_folder_name(name) for name in names if name))
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def _folder_name(name: str) -> str:

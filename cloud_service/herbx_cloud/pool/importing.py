@@ -1,11 +1,9 @@
-"""Class folders into a pool. A photo is known by its bytes, so importing it again adds nothing.
+"""Class folders into a pool. Importing a photo again adds nothing.
 
 Photos are stored a pack at a time: an import that is killed goes on from there when run again.
 """
 
-import hashlib
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,29 +12,27 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, String, Table, bindparam, select, update
 
-from herbx_cloud.pool.fingerprints import duplicate_pairs, photo_fingerprints
+from herbx_cloud.pool.copies import compare_new
+from herbx_cloud.pool.filing import Filing, Whereabouts, path_text
+from herbx_cloud.pool.fingerprints import photo_fingerprints
 from herbx_cloud.pool.labels import add_to_batch, in_chunks, open_batch, opinions, specimen_id
 from herbx_cloud.pool.listing import list_specimens
 from herbx_cloud.pool.pools import Pool
-from herbx_cloud.pool.survey import survey
+from herbx_cloud.pool.survey import conflicts
 from herbx_cloud.pool.truth import Label, Opinion
 from herbx_protocol.errors import RefusedError
-from herbx_protocol.lots import folded
 from herbx_protocol.verdicts import Box
 from herbx_store.packs import write_pack
 from herbx_store.schema.base import now
-from herbx_store.schema.pool import duplicates, photos
+from herbx_store.schema.pool import photos
 from herbx_store.schema.records import crops, specimens, trays
 from herbx_store.store import Store
 from herbx_trainer.seeds import Report
 from herbx_vision.cutouts import encode_cutout
-from herbx_vision.labelled_folders import LabelledFolder, LabelledPhoto, in_threads, read_seeds
+from herbx_vision.labelled_folders import LabelledFolder, read_seeds
+from herbx_vision.threads import in_threads
 
 _PACK_BYTES = 4 * 2**20
-_FACE_SUFFIX = re.compile(
-    r"[-_. ]+(a|b|front|back|(face|side)[-_ ]?[ab12])$"
-    r"|(?<=^[0-9a-f]{32})_view[0-9]+$"  # The crops of one photo, in an export.
-)
 
 
 @dataclass
@@ -77,39 +73,25 @@ def import_folder(
     """Raises `RefusedError`, before any photo is read, if the folder does not suit the pool."""
     folder = LabelledFolder.read(path)
     pool = Pool.declare(store, folder.classes, authentic, name, synthetic or folder.synthetic)
-    job = _Import(pool, folder, report)
+    filing = Filing(pool, folder, report)
+    job = _Import(pool, filing, f"folder {path_text(path.resolve())}", report)
     job.relabel_own_crops()
     job.refile_known()
     job.add_new()
-    _compare_new(pool, report)
-    job.result.conflicts = survey(pool).conflicts
+    compare_new(pool, report)
+    job.result.conflicts = conflicts(pool, filing.files)
     return job.result
 
 
 class _Import:
-    def __init__(self, pool: Pool, folder: LabelledFolder, report: Report) -> None:
-        self.result = Imported(pool)
-        self._pool, self._report = pool, report
-        self._author = f"folder {path_text(folder.path.resolve())}"
-        self._classes = {name: pool.class_named(name) for name in folder.classes}
-        self._waiting: dict[str, list[LabelledPhoto]] = {}
-        """By tray id, each file that has those bytes."""
-        self._exported: dict[str, str] = {}
-        """The tray id of each file that looks like a stored crop, by its hash."""
-        for done, photo in enumerate(folder.photos, 1):
-            try:
-                sha256, head = _hash_and_head(photo.path)
-            except OSError as error:
-                self.result.unreadable.append(f"{path_text(photo.path)}: {error.strerror}")
-            else:
-                self._waiting.setdefault(tray_id := self._key("photo", sha256), []).append(photo)
-                if b"\x89PNG" in head[1:]:
-                    self._exported[sha256] = tray_id
-            report("Listing photos", done, len(folder.photos))
+    def __init__(self, pool: Pool, filing: Filing, author: str, report: Report) -> None:
+        self.result = Imported(pool, unreadable=list(filing.unreadable))
+        self._pool, self._filing, self._author, self._report = pool, filing, author, report
+        self._waiting = dict(filing.files)
 
     def relabel_own_crops(self) -> None:
         """A crop that came from this pool labels its specimen, or it could leak across a split."""
-        if not self._exported:
+        if not (exported := self._filing.crops):
             return
         query = select(*crops.c["sha256", "tray_id", "position"]).join_from(
             trays, crops, (crops.c.tray_id == trays.c.id) & (trays.c.model_name == self._pool.name)
@@ -117,49 +99,41 @@ class _Import:
         with self._pool.store.read() as connection:
             rows = connection.execution_options(yield_per=10_000).execute(query)
             own = [
-                (self._exported[sha256], tray, position)
+                (exported[sha256], tray, position)
                 for sha256, tray, position in rows
-                if self._exported.get(sha256, tray) != tray
+                if exported.get(sha256, tray) != tray
             ]
         now_said = {
-            row.id: {row.label} if row.label else self._said_here(row.opinions)
+            row.id: [row.label] if row.label else self._said_here(row.opinions)
             for row in list_specimens(self._pool, tray_ids={tray for _, tray, _ in own})
         }
         new = []
         for file_id, tray, position in own:
-            if (filed := self._filed_under(file_id)) != now_said[specimen_id(tray, position)]:
-                new += [Label("specimen", tray, position, label) for label in sorted(filed)]
+            if (filed := self._filing.classes(file_id)) != now_said[specimen_id(tray, position)]:
+                new += [Label("specimen", tray, position, label) for label in filed]
         with self._pool.store.write() as connection:
             self._record(connection, new)
         for file_id in {file_id for file_id, _, _ in own}:
             self.result.known_photos += len(self._waiting.pop(file_id))
 
     def refile_known(self) -> None:
-        """Follow the photos that have been moved to another class or lot since they came in."""
-        columns = photos.c["tray_id", "path", "lot", "face_key"]
+        """Follow the photos that have been renamed, or moved to another class or lot."""
+        query = select(photos.c.tray_id, *photos.c[Whereabouts._fields])
         for some in in_chunks(self._waiting):
             with self._pool.store.read() as connection:
-                known = connection.execute(select(*columns).where(photos.c.tray_id.in_(some))).all()
-            said, new, moved = opinions(self._pool, [row.tray_id for row in known]), [], []
-            for row in known:
-                if self._filed_under(row.tray_id) != self._said_here(
-                    said.get((row.tray_id, None), ())
-                ):
-                    new += self._photo_labels(row.tray_id)
-                whereabouts = self._whereabouts(row.tray_id)
-                if whereabouts["lot"] is not None and whereabouts["lot"] != row.lot:
-                    moved.append(whereabouts | {"photo": row.tray_id})
-                self.result.known_photos += len(self._waiting.pop(row.tray_id))
+                rows = connection.execute(query.where(photos.c.tray_id.in_(some)))
+                known = {tray_id: Whereabouts(*was) for tray_id, *was in rows}
+            said, new, moved = opinions(self._pool, known), [], {}
+            for tray_id, was in known.items():
+                if self._filing.classes(tray_id) != self._said_here(said.get((tray_id, None), ())):
+                    new += self._photo_labels(tray_id)
+                if _has_moved(was, where := self._filing.whereabouts(tray_id)):
+                    moved[tray_id] = where
+                self.result.known_photos += len(self._waiting.pop(tray_id))
             if new or moved:
                 with self._pool.store.write() as connection:
                     self._record(connection, new)
-                    if moved:
-                        lots = [
-                            {"photo": m["photo"], "lot_id": self._lot_id(m["lot"])} for m in moved
-                        ]
-                        photo = bindparam("photo", type_=String)
-                        connection.execute(update(photos).filter_by(tray_id=photo), moved)
-                        connection.execute(update(trays).filter_by(id=photo), lots)
+                    self._move(connection, moved)
 
     def add_new(self) -> None:
         pack: dict[str, _Cut] = {}
@@ -191,11 +165,13 @@ class _Import:
         shared = {"site": "", "model_name": pool.name, "synthetic": pool.synthetic}
         rows: dict[Table, list[dict[str, object]]] = defaultdict(list)
         for tray_id, cut in pack.items():
-            where = self._whereabouts(tray_id)
-            own = {"id": tray_id, "lot_id": self._lot_id(where["lot"]), "received_at": now()}
+            where = self._filing.whereabouts(tray_id)
+            own = {"id": tray_id, "lot_id": self._filing.lot_id(where.lot), "received_at": now()}
             rows[trays].append({**shared, **own, "specimen_count": len(cut.boxes)})
             prints = {"fingerprints": cut.fingerprints, "compared": False}
-            rows[photos].append({"tray_id": tray_id, "pool": pool.name, **where, **prints})
+            rows[photos].append(
+                {"tray_id": tray_id, "pool": pool.name, **where._asdict(), **prints}
+            )
             for position, box in enumerate(cut.boxes):
                 key = {"tray_id": tray_id, "position": position}
                 rows[specimens].append(key | box._asdict())
@@ -214,26 +190,26 @@ class _Import:
                 self.result.batch = open_batch(connection, self._pool, self._author)
             add_to_batch(connection, self.result.batch, new)
 
-    def _filed_under(self, tray_id: str) -> set[str]:
-        return {self._classes[photo.label] for photo in self._waiting[tray_id]}
+    def _move(self, connection: Connection, moved: dict[str, Whereabouts]) -> None:
+        if moved:
+            photo, lot_id = bindparam("photo", type_=String), self._filing.lot_id
+            places = [{"photo": id_, **where._asdict()} for id_, where in moved.items()]
+            lots = [{"photo": id_, "lot_id": lot_id(where.lot)} for id_, where in moved.items()]
+            connection.execute(update(photos).filter_by(tray_id=photo), places)
+            connection.execute(update(trays).filter_by(id=photo), lots)
 
     def _photo_labels(self, tray_id: str) -> list[Label]:
-        return [Label("photo", tray_id, None, each) for each in sorted(self._filed_under(tray_id))]
+        return [Label("photo", tray_id, None, each) for each in self._filing.classes(tray_id)]
 
-    def _said_here(self, said: Sequence[Opinion]) -> set[str]:
-        return {each.label for each in said if each.author == self._author}
+    def _said_here(self, said: Sequence[Opinion]) -> list[str]:
+        return sorted({each.label for each in said if each.author == self._author})
 
-    def _whereabouts(self, tray_id: str) -> dict[str, str | None]:
-        photo = min(self._waiting[tray_id], key=lambda photo: photo.lot is None)
-        seed = _FACE_SUFFIX.sub("", folded(path_text(photo.path.stem)))
-        face_key = self._key("face", folded(photo.label), folded(photo.lot or ""), seed)
-        return {"path": path_text(photo.path.absolute()), "lot": photo.lot, "face_key": face_key}
 
-    def _lot_id(self, lot: str | None) -> str | None:
-        return lot and self._key("lot", folded(lot))
-
-    def _key(self, *parts: str) -> str:
-        return hashlib.sha256("\0".join((self._pool.name, *parts)).encode()).hexdigest()[:32]
+def _has_moved(was: Whereabouts, found: Whereabouts) -> bool:
+    """A second file with the same bytes takes away neither a photo's lot nor its name."""
+    if found.lot != was.lot:
+        return found.lot is not None
+    return found != was and not os.access(was.path, os.F_OK)
 
 
 def _cut(path: Path) -> _Cut:
@@ -241,38 +217,3 @@ def _cut(path: Path) -> _Cut:
     cutouts = [cutout for _, cutout in seeds]
     encoded = [encode_cutout(cutout) for cutout in cutouts]
     return _Cut([box for box, _ in seeds], encoded, photo_fingerprints(cutouts))
-
-
-def _compare_new(pool: Pool, report: Report) -> None:
-    """Record which of the photos not yet compared are copies of any other."""
-    query = select(*photos.c["compared", "tray_id", "fingerprints"]).filter_by(pool=pool.name)
-    with pool.store.read() as connection:
-        if connection.execute(query.filter_by(compared=False).limit(1)).first() is None:
-            return
-        report("Looking for duplicates", 0, 1)
-        rows = sorted(connection.execute(query), key=lambda row: (not row.compared, row.tray_id))
-    ids, first_new = [row.tray_id for row in rows], sum(row.compared for row in rows)
-    found = duplicate_pairs([row.fingerprints for row in rows], first_new)
-    pairs = {tuple(sorted((ids[one], ids[other]))) for one, other in found}
-    with pool.store.write(lock="import") as connection:
-        if pairs:
-            new = [{"pool": pool.name, "tray_id": one, "other_id": other} for one, other in pairs]
-            connection.execute(pool.store.insert(duplicates).on_conflict_do_nothing(), new)
-        for some in in_chunks(ids[first_new:]):
-            connection.execute(
-                update(photos).where(photos.c.tray_id.in_(some)).values(compared=True)
-            )
-    report("Looking for duplicates", 1, 1)
-
-
-def _hash_and_head(path: Path) -> tuple[str, bytes]:
-    with path.open("rb") as file:
-        digest = hashlib.sha256(head := file.read(64))
-        while block := file.read(2**20):
-            digest.update(block)
-    return digest.hexdigest(), head
-
-
-def path_text(path: Path | str) -> str:
-    """A path that a database or a terminal will take, whatever bytes its name holds."""
-    return os.fsencode(path).decode(errors="replace")

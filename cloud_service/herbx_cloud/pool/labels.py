@@ -12,6 +12,7 @@ from herbx_cloud.pool.pools import Pool
 from herbx_cloud.pool.truth import Label, Opinion, Scope, standing
 from herbx_cloud.review.intake import settle_batch
 from herbx_protocol.errors import RefusedError
+from herbx_protocol.lots import folded
 from herbx_store.schema.base import now
 from herbx_store.schema.pool import label_batches, labels
 from herbx_store.schema.records import trays
@@ -21,6 +22,7 @@ Opinions = dict[tuple[str, int | None], list[Opinion]]
 """By target and position. A photo's and a lot's have no position."""
 
 _SPECIMEN_ID = re.compile(r"([0-9a-f]{32})-([0-9]{1,6})")
+_PERCENT = re.compile(r"([0-9]{1,3}(?:[.,][0-9]+)?(?:e[-+]?[0-9]+)?) ?(%?)")
 _WITH_BATCHES = labels.join(label_batches, label_batches.c.id == labels.c.batch_id)
 _Item = TypeVar("_Item")
 
@@ -72,6 +74,18 @@ def label_specimens(
     return record(pool, sorted(new), author, note)
 
 
+def parse_share(text: str) -> float:
+    """`pure`, `97.5` or `97,5 %`, as a share of 1."""
+    if folded(text) == "pure":
+        return 1.0
+    if not (match := _PERCENT.fullmatch(folded(text))):
+        raise RefusedError(f"{text!r} is no percentage: write 'pure', or a number such as 97%")
+    percent = float(match[1].replace(",", "."))
+    if 0 < percent <= 1 and not match[2]:  # A spreadsheet may save 100% as 1.
+        raise RefusedError(f"{text!r} could be {percent:g}% or {percent * 100:g}%: add the % sign")
+    return percent / 100
+
+
 def lot_label(pool: Pool, lot_id: str, label: str, share: float) -> Label:
     """A lab's result: `share` of the lot is `label`. Only a share of 1 labels the lot's seeds."""
     if not 0 < share <= 1:
@@ -90,7 +104,8 @@ def record(pool: Pool, new: Sequence[Label], author: str, note: str | None = Non
 
 
 def open_batch(connection: Connection, pool: Pool, author: str, note: str | None = None) -> int:
-    note = note and note.encode(errors="replace").decode()  # It may be a file's name.
+    # It may be a file's name, with characters that a database refuses.
+    note = note and note.encode(errors="replace").decode().replace("\0", "?")
     row = {"pool": pool.name, "author": author, "note": note, "created_at": now()}
     return int(
         connection.execute(label_batches.insert().returning(label_batches.c.id), row).scalar_one()

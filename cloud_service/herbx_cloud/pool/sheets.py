@@ -4,10 +4,11 @@ import csv
 import io
 import re
 from collections.abc import Iterable
+from functools import cache
 from itertools import product
 from typing import NamedTuple, TextIO
 
-from herbx_cloud.pool.labels import find_specimens, lot_label, record
+from herbx_cloud.pool.labels import find_specimens, lot_label, parse_share, record
 from herbx_cloud.pool.listing import LotIndex, SpecimenRow
 from herbx_cloud.pool.pools import Pool
 from herbx_cloud.pool.truth import Label
@@ -20,7 +21,6 @@ MAX_SHEET_BYTES = 256 * 2**20
 _TITLE_ROWS = 50
 _ROWS_NAMED = 20
 _LAYOUTS = (("specimen", "label"), ("lot", "label", "percent"))
-_PERCENT = re.compile(r"([0-9]{1,3}(?:[.,][0-9]+)?(?:e[-+]?[0-9]+)?) ?(%?)")
 
 
 class SheetError(RefusedError):
@@ -38,14 +38,17 @@ class _Row(NamedTuple):
     percent: str = ""
 
 
-def write_sheet(rows: Iterable[SpecimenRow], file: TextIO) -> None:
-    """A sheet whose empty `label` column is to be filled in. It hides what the model said."""
+def write_sheet(rows: Iterable[SpecimenRow], file: TextIO) -> int:
+    """A sheet with an empty `label` column, which hides what the model said. Returns its rows."""
     file.write("\ufeff")  # Without it, Excel reads Korean as a legacy code page.
     writer = csv.writer(file, quoting=csv.QUOTE_ALL)
     writer.writerow(("specimen", "label", "current", "lot", "site", "photo"))
+    count = 0
     for row in rows:
+        count += 1
         cells = (row.id, None, row.label or row.state, row.lot, row.site, row.photo)
         writer.writerow(map(spreadsheet_cell, cells))
+    return count
 
 
 def import_sheet(pool: Pool, content: bytes, name: str, author: str) -> tuple[int, int]:
@@ -54,13 +57,14 @@ def import_sheet(pool: Pool, content: bytes, name: str, author: str) -> tuple[in
     layout, rows = _read(content, name, problems)
     lots = LotIndex(pool) if layout[0] == "lot" else None
     seeds = {} if lots else find_specimens(pool, [row.target for row in rows])
+    label_named = cache(pool.label_named)
 
     def parsed(row: _Row) -> Label:
         if lots:
             return lot_label(pool, lots.find(row.target).id, row.label, parse_share(row.percent))
         if row.target not in seeds:
             raise RefusedError(f"{pool.name!r} has no specimen {row.target!r}")
-        return Label("specimen", *seeds[row.target], pool.label_named(row.label))
+        return Label("specimen", *seeds[row.target], label_named(row.label))
 
     first: dict[tuple[str, int | None], tuple[int, Label]] = {}
     for row in rows:
@@ -76,18 +80,6 @@ def import_sheet(pool: Pool, content: bytes, name: str, author: str) -> tuple[in
     if not first:
         raise SheetError(name, ["no row has a label"])
     return record(pool, [label for _, label in first.values()], author, note=name), len(first)
-
-
-def parse_share(text: str) -> float:
-    """`pure`, `97.5` or `97,5 %`, as a share of 1."""
-    if folded(text) == "pure":
-        return 1.0
-    if not (match := _PERCENT.fullmatch(folded(text))):
-        raise RefusedError(f"{text!r} is no percentage: write 'pure', or a number such as 97%")
-    percent = float(match[1].replace(",", "."))
-    if 0 < percent <= 1 and not match[2]:  # A spreadsheet may save 100% as 1.
-        raise RefusedError(f"{text!r} could be {percent:g}% or {percent * 100:g}%: add the % sign")
-    return percent / 100
 
 
 def _read(

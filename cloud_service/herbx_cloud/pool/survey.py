@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -44,6 +44,14 @@ class _Tray(NamedTuple):
     lot: str | None
     face_key: str | None
     path: str | None
+    compared: bool | None
+
+
+_TRAYS = select(
+    *trays.c["id", "lot_id", "site", "specimen_count"],
+    LOT_NAME,
+    *photos.c["face_key", "path", "compared"],
+).select_from(NAMED_TRAYS)
 
 
 @dataclass
@@ -59,18 +67,12 @@ class Survey:
 
 
 def survey(pool: Pool) -> Survey:
-    said, found = opinions(pool), Survey()
-    query = select(
-        *trays.c["id", "lot_id", "site", "specimen_count"], LOT_NAME, *photos.c["face_key", "path"]
-    )
+    said = opinions(pool)
     with pool.store.read() as connection:
-        rows = connection.execute(
-            query.select_from(NAMED_TRAYS).where(trays.c.model_name == pool.name)
-        )
+        rows = connection.execute(_TRAYS.where(trays.c.model_name == pool.name))
         every = {row.id: _Tray._make(row) for row in rows}
-        _gather(found, connection, every, said)
-        pairs = select(duplicates.c.tray_id, duplicates.c.other_id).filter_by(pool=pool.name)
-        copies = sorted((one, other) for one, other in connection.execute(pairs))
+        copies = _copies(connection, pool)  # After the trays, so a compared photo has its pairs.
+        found = _gather(connection, every, said)
     _drop_conflicts(found, every, said, copies)
 
     first_face: dict[str, str] = {}
@@ -85,6 +87,27 @@ def survey(pool: Pool) -> Survey:
                 Source(tray.id, groups[tray.id], lot, tray.site, bool(seeds), unbiased)
             )
     return found
+
+
+def conflicts(pool: Pool, tray_ids: Collection[str]) -> list[str]:
+    """Those of `Survey.conflicts` that involve these photos. Reads only them and their copies."""
+    wanted = set(tray_ids)
+    with pool.store.read() as connection:
+        copies = [pair for pair in _copies(connection, pool) if not wanted.isdisjoint(pair)]
+        every = {
+            row.id: _Tray._make(row)
+            for some in in_chunks(wanted.union(*copies))
+            for row in connection.execute(_TRAYS.where(trays.c.id.in_(some)))
+        }
+        said = opinions(pool, {*every, *(tray.lot_id for tray in every.values() if tray.lot_id)})
+        found = _gather(connection, every, said)
+    _drop_conflicts(found, every, said, copies)
+    return found.conflicts
+
+
+def _copies(connection: Connection, pool: Pool) -> list[tuple[str, str]]:
+    pairs = select(duplicates.c.tray_id, duplicates.c.other_id).filter_by(pool=pool.name)
+    return sorted((one, other) for one, other in connection.execute(pairs))
 
 
 def _labelled_rows(
@@ -106,8 +129,8 @@ def _labelled_rows(
         )
 
 
-def _gather(found: Survey, connection: Connection, every: dict[str, _Tray], said: Opinions) -> None:
-    lot_ids = {tray.lot_id for tray in every.values()}
+def _gather(connection: Connection, every: dict[str, _Tray], said: Opinions) -> Survey:
+    found, lot_ids = Survey(), {tray.lot_id for tray in every.values()}
     of_lots = {lot: lot_truth(said.get((lot or "", None), ())) for lot in lot_ids}
     finished = _fully_labelled(connection, every, said)
     for tray_id, position, reason, *rest in _labelled_rows(connection, every, said):
@@ -123,6 +146,8 @@ def _gather(found: Survey, connection: Connection, every: dict[str, _Tray], said
             found.left_out["not-one-whole-seed"] += 1
         elif pack is None or (tray.lot_id and not tray.lot):
             found.left_out["not-uploaded-yet"] += 1
+        elif tray.compared is False:  # It may be a copy, and a side once given is for good.
+            found.left_out["import-not-finished"] += 1
         else:
             unbiased = (
                 (tray_id, None) in said
@@ -134,6 +159,7 @@ def _gather(found: Survey, connection: Connection, every: dict[str, _Tray], said
             box = Box(x, y, width, height)
             seed = Seed(specimen_id(tray_id, position), sys.intern(label), unbiased, box, place)
             found.seeds.setdefault(tray_id, []).append(seed)
+    return found
 
 
 def _fully_labelled(connection: Connection, every: dict[str, _Tray], said: Opinions) -> set[str]:

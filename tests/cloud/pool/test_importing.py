@@ -4,7 +4,7 @@ import unicodedata
 import pytest
 from PIL import Image
 
-from herbx_cloud.pool import importing
+from herbx_cloud.pool import importing, survey
 from herbx_cloud.pool.export import export_pool
 from herbx_cloud.pool.freezing import freeze
 from herbx_cloud.pool.importing import import_folder
@@ -66,6 +66,7 @@ def test_an_interrupted_import_goes_on_from_its_last_pack(store, folder, monkeyp
     monkeypatch.setattr(importing, "_PACK_BYTES", 1)
     with pytest.raises(KeyboardInterrupt):
         import_folder(store, folder, "real", report=interrupt)
+    assert status(Pool.open(store)).left_out == {"import-not-finished": 4}  # They may be copies.
     done = import_folder(store, folder, "real")
     assert (done.known_photos, done.new_photos, len(freeze(done.pool).examples)) == (4, 6, 10)
 
@@ -140,6 +141,31 @@ def test_copies_and_faces_join_their_original_in_a_later_import(store, folder, t
     assert len(examples) == 25
     assert len({each.group for each in examples}) == 5
     assert len({(each.group, each.split) for each in examples}) == 5
+
+
+def test_photos_renamed_as_faces_are_joined_but_a_second_file_parts_none(store, folder, tmp_path):
+    pool = import_folder(store, folder, "real").pool
+    (folder / "real" / "0.jpg").rename(folder / "real" / "x_front.jpg")
+    (folder / "real" / "1.jpg").rename(folder / "real" / "x_back.jpg")
+    import_folder(store, folder)
+    (tmp_path / "other" / "real").mkdir(parents=True)
+    shutil.copy(folder / "real" / "x_back.jpg", tmp_path / "other" / "real" / "y.jpg")
+    import_folder(store, tmp_path / "other")
+    found = examples_by_photo(pool)
+    assert found["x_front.jpg"].group == found["x_back.jpg"].group
+
+
+def test_a_later_import_names_its_own_conflicts_and_reads_no_other_seed(
+    store, folder, tmp_path, monkeypatch
+):
+    shutil.copy(folder / "real" / "0.jpg", folder / "fake" / "same.jpg")
+    import_folder(store, folder, "real")
+    put_photo(tmp_path / "later" / "fake" / "turned.jpg", seed_photo("real1").rotate(180))
+    judged, truth = [], survey.seed_truth
+    monkeypatch.setattr(survey, "seed_truth", lambda *said: judged.append(said) or truth(*said))
+    (conflict,) = import_folder(store, tmp_path / "later").conflicts
+    assert f"{folder}/real/1.jpg (real)" in conflict
+    assert len(judged) == 2
 
 
 def test_numbered_views_are_not_taken_for_faces(store, folder):

@@ -164,5 +164,5 @@ def test_a_lots_name_stays_one_folder_of_the_export(pool, tmp_path):
         pure_lot(pool, reference, "real")
     export_pool(pool, tmp_path / "out")
     assert len(list(tmp_path.rglob("*.jpg"))) == len(list(tmp_path.glob("out/real/*/*.jpg"))) == 8
-    with pytest.raises(RefusedError, match="is not empty"):
+    with pytest.raises(RefusedError, match="is not an empty folder"):
         export_pool(pool, tmp_path / "out")
