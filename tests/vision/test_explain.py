@@ -33,6 +33,14 @@ def test_occlusion_slides_the_papers_patch_and_finds_what_the_score_rests_on(ima
     assert heat[56:].max() == heat[:, :64].max() == 0
 
 
+def test_occlusion_spends_nothing_on_patches_that_are_black_already(image):
+    asked = []
+    lone = image * (image[..., 1:2] == 200)
+    heat = occlusion(lone, lambda batch: asked.append(len(batch)) or spot_seen(batch))
+    assert sum(asked) == 1 + 3 * 3
+    np.testing.assert_allclose(heat, occlusion(image, spot_seen), atol=1e-6)
+
+
 def test_lime_marks_only_the_superpixels_that_help(image):
     segments = superpixels(image)
     heat = lime(image, segments, spot_seen)

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from herbx_protocol.errors import RefusedError
+from herbx_protocol.errors import UnavailableError
 from herbx_vision.locate import locate
 from herbx_vision.photos import find_photos, read_photo
 from herbx_vision.rembg_locator import locate_with_rembg, specimens_in
@@ -151,5 +151,5 @@ def test_a_rembg_matte_becomes_specimens_with_doubts():
 
 def test_rembg_without_its_extra_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "rembg", None)
-    with pytest.raises(RefusedError, match=r"\[edge,rembg\]"):
+    with pytest.raises(UnavailableError, match=r"\[edge,rembg\]"):
         locate_with_rembg(blank(TRAYS["black"]))

@@ -1,5 +1,6 @@
 from collections import Counter
 
+import cv2
 import numpy as np
 import pytest
 
@@ -33,6 +34,17 @@ def test_each_seed_gets_a_verdict_a_reason_and_a_heatmap(tmp_path):
         ("refer", "unfamiliar"): 1,
     }
     assert inspection.heatmaps.shape == (11, 8, 8)
+
+
+def test_the_number_of_threads_changes_nothing(tmp_path):
+    one, many = (
+        Model.load(colour_bundle(), tmp_path, threads=threads).inspect(tray(30, 20))
+        for threads in (1, 4)
+    )
+    assert one.predictions == many.predictions
+    assert np.array_equal(one.heatmaps, many.heatmaps)
+    reds = [cv2.mean(each.rgb, each.mask)[0] > 100 for each in many.cutouts]
+    assert reds == [each.verdict == "authentic" for each in many.predictions]
 
 
 def test_an_empty_tray_has_no_specimens(tmp_path):

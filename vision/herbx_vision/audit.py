@@ -11,11 +11,13 @@ from herbx_protocol.errors import RefusedError
 from herbx_protocol.verdicts import Box, Prediction
 from herbx_vision.cutouts import Cutout
 from herbx_vision.model import Model
-from herbx_vision.shifts import SHIFTS
+from herbx_vision.shifts import SHIFTS, Shift
+from herbx_vision.threads import across_cores
 
 MAX_SHIFTED = 400
 """Shifts are tried on at most this many specimens, spread evenly."""
 
+_BATCH = 16
 _MAX_FLIPPED = 0.05
 _MAX_SIZE_GAP = 0.15
 _MAX_CALIBRATION_ERROR = 0.1
@@ -73,12 +75,15 @@ def audit(
     colours = np.array([cv2.mean(each.rgb, each.mask)[:3] for each in cutouts])
 
     picks = np.linspace(0, len(truth) - 1, min(len(truth), MAX_SHIFTED), dtype=int)
-    shifts = {}
-    for name, shift in SHIFTS.items():
-        rng = np.random.default_rng(0)
-        shifted = [shift(cutouts[at], rng) for at in picks]
-        after = model.classify(shifted, [boxes[at] for at in picks]).predictions
-        shifts[name] = _compare([predictions[at] for at in picks], after, truth[picks])
+
+    def under(shift: Shift) -> ShiftResult:
+        rng, after = np.random.default_rng(0), list[Prediction]()
+        for some in np.array_split(picks, 1 + len(picks) // _BATCH):
+            shifted = [shift(cutouts[at], rng) for at in some]
+            after += model.classify(shifted, [boxes[at] for at in some]).predictions
+        return _compare([predictions[at] for at in picks], after, truth[picks])
+
+    shifts = dict(zip(SHIFTS, across_cores(under, [*SHIFTS.values()]), strict=True))
 
     size_groups = {
         name: _halves(right[truth == name], areas[truth == name]) for name in sorted(set(truths))

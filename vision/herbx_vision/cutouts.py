@@ -43,9 +43,10 @@ def window(box: Box) -> Box:
 
 def cut(frame_rgb: Pixels, specimen: Specimen) -> Cutout:
     box, (x, y, side, _) = specimen.box, window(specimen.box)
-    rgb = np.zeros((side, side, 3), np.uint8)
-    seen = frame_rgb[max(y, 0) : y + side, max(x, 0) : x + side]
-    rgb[max(-y, 0) :, max(-x, 0) :][: seen.shape[0], : seen.shape[1]] = seen
+    rgb = frame_rgb[max(y, 0) : y + side, max(x, 0) : x + side]
+    if rgb.shape[:2] != (side, side) or side <= MAX_SIDE_PX:  # A view would keep the frame alive.
+        seen, rgb = rgb, np.zeros((side, side, 3), np.uint8)
+        rgb[max(-y, 0) :, max(-x, 0) :][: seen.shape[0], : seen.shape[1]] = seen
     mask = np.zeros((side, side), np.uint8)
     mask[box.y - y :, box.x - x :][: box.height, : box.width] = specimen.mask * np.uint8(255)
     if side > MAX_SIDE_PX:
@@ -61,12 +62,16 @@ def paste(cutout: Cutout, under_rgb: Pixels) -> None:
 
 
 def resize(square: Pixels, side_px: int) -> Pixels:
-    # Bilinear sampling aliases beyond a halving, and exact halvings are OpenCV's fast path.
     while len(square) >= 2 * side_px:
-        half = len(square) // 2
-        even = square[: 2 * half, : 2 * half]
-        square = np.asarray(cv2.resize(even, (half, half), interpolation=cv2.INTER_AREA), np.uint8)
+        square = halved(square)
     return np.asarray(cv2.resize(square, (side_px, side_px)), np.uint8)
+
+
+def halved(image: Pixels) -> Pixels:
+    """Bilinear sampling aliases beyond a halving, and exact halvings are OpenCV's fast path."""
+    height, width = image.shape[0] // 2, image.shape[1] // 2
+    even = image[: 2 * height, : 2 * width]
+    return np.asarray(cv2.resize(even, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
 
 
 def encode_cutout(cutout: Cutout) -> bytes:
@@ -88,5 +93,5 @@ def decode_cutout(content: bytes) -> Cutout:
         if not image.width == image.height == mask.width == mask.height <= MAX_SIDE_PX:
             raise ValueError(f"image {image.size} and mask {mask.size}")
         return Cutout(np.asarray(image.convert("RGB")), np.asarray(mask.convert("L")), scale)
-    except (OSError, KeyError, ValueError, Image.DecompressionBombError) as error:
+    except (OSError, KeyError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise RefusedError(f"not a crop with its mask: {error}") from error

@@ -27,6 +27,7 @@ _SIDE_PX = 256
 _PATCH_PX, _STRIDE_PX = 16, 8
 _SEGMENTS, _COMPACTNESS, _SIGMA, _SAMPLES = 150, 10, 1, 250
 _KERNEL_WIDTH = 0.25
+_BATCH = 32
 
 
 def explain(view: View, cutout: Cutout, heatmap: Floats, model: Model | None) -> Pixels:
@@ -42,14 +43,15 @@ def explain(view: View, cutout: Cutout, heatmap: Floats, model: Model | None) ->
         raise RefusedError(f"{view} needs the model that judged the seed, which is not installed")
     preprocessing = model.manifest.preprocessing
     image = to_input(cutout, preprocessing)
+    if view == "grad-cam":
+        heat = np.nan_to_num(model.grad_cam(image[None])[0], posinf=0, neginf=0)
+        return overlay(cutout, to_window(heat, cutout, preprocessing))
     label = model.probabilities(image[None])[0].argmax()
 
     def score(batch: Pixels) -> Floats:
         return model.probabilities(batch)[:, label]
 
-    if view == "grad-cam":
-        heat = np.nan_to_num(model.grad_cam(image[None])[0], posinf=0, neginf=0)
-    elif view == "occlusion":
+    if view == "occlusion":
         heat = occlusion(image, score)
     else:
         rgb = to_input(cutout, preprocessing.model_copy(update={"channels": "rgb"}))
@@ -70,9 +72,14 @@ def occlusion(image: Pixels, score: Score) -> Floats:
     side = len(image)
     starts = np.arange(0, max(side - _PATCH_PX, 0) + _STRIDE_PX, _STRIDE_PX)[:, None]
     bands = (starts <= np.arange(side)) & (np.arange(side) < starts + _PATCH_PX)
-    rows = [score(image * ~(band[:, None] & bands[:, None, :])[..., None]) for band in bands]
+    patches = np.argwhere(bands @ image.any(axis=2) @ bands.T)  # The rest are black already.
+    whole, falls = score(image[None])[0], np.zeros((len(bands), len(bands)))
+    for start in range(0, len(patches), _BATCH):
+        rows, columns = patches[start : start + _BATCH].T
+        shown = ~(bands[rows, :, None] & bands[columns, None, :])
+        falls[rows, columns] = whole - score(image * shown[..., None])
     shares = bands / bands.sum(axis=0)
-    return _scaled(shares.T @ (score(image[None]) - np.array(rows)) @ shares)
+    return _scaled(shares.T @ falls @ shares)
 
 
 def lime(image: Pixels, segments: NDArray[np.intp], score: Score) -> Floats:
@@ -80,7 +87,7 @@ def lime(image: Pixels, segments: NDArray[np.intp], score: Score) -> Floats:
     count = int(segments.max()) + 1
     shown = np.random.default_rng(0).random((_SAMPLES, count)) < 0.5
     shown[0] = True
-    batches = np.array_split(shown, 10)
+    batches = np.array_split(shown, 1 + _SAMPLES // _BATCH)
     scores = np.concatenate([score(image * batch[:, segments, None]) for batch in batches])
     cosine_distance = 1 - np.sqrt(shown.mean(axis=1))
     nearness = np.exp(-0.5 * (cosine_distance / _KERNEL_WIDTH) ** 2)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,9 +18,14 @@ from herbx_vision.bundle import Bundle
 from herbx_vision.cutouts import Cutout, cut
 from herbx_vision.inputs import to_input, to_window
 from herbx_vision.locate import locate
+from herbx_vision.outputs import Outputs
 from herbx_vision.quality import check_frame
 from herbx_vision.specimens import Specimen
+from herbx_vision.threads import across_cores
 from herbx_vision.verdicts import VerdictRule, softmax
+
+_CHUNK = 16
+"""Specimens that go to the backend together, while other threads prepare the next ones."""
 
 
 class Classified(NamedTuple):
@@ -44,12 +50,13 @@ class Inspection:
 class Model:
     """Safe to share between threads."""
 
-    def __init__(self, bundle: Bundle, selection: Selection) -> None:
+    def __init__(self, bundle: Bundle, selection: Selection, threads: int | None = None) -> None:
         self.manifest: Manifest = bundle.manifest
         self.sha256: str = bundle.sha256
         self.backend: BackendName = selection.name
         self.backend_reason: str = selection.reason
         self._run = selection.backend.run
+        self._threads = threads
         self._rule = VerdictRule.of(bundle.manifest)
         self._no_heatmaps = bundle.reference.outputs.grad_cam_pp[:0]
 
@@ -58,7 +65,7 @@ class Model:
         cls, bundle: Bundle, cache_dir: Path, backend: str = "auto", threads: int | None = None
     ) -> "Model":
         """Raises `RefusedError` unless a backend reproduces the bundle's reference outputs."""
-        return cls(bundle, select_backend(bundle, cache_dir, backend, threads))
+        return cls(bundle, select_backend(bundle, cache_dir, backend, threads), threads)
 
     def inspect(self, frame_rgb: Pixels, specimens: Sequence[Specimen] | None = None) -> Inspection:
         """Judge every specimen, locating them unless another locator already has.
@@ -67,7 +74,7 @@ class Model:
         """
         found = locate(frame_rgb) if specimens is None else list(specimens)
         check_frame(frame_rgb, found)
-        cutouts = tuple(cut(frame_rgb, specimen) for specimen in found)
+        cutouts = tuple(across_cores(partial(cut, frame_rgb), found, self._threads))
         started_s = time.perf_counter()
         predictions, heatmaps = self.classify(
             cutouts, [specimen.box for specimen in found], [specimen.doubt for specimen in found]
@@ -84,14 +91,19 @@ class Model:
     ) -> Classified:
         if not cutouts:
             return Classified((), self._no_heatmaps)
+        chunks = [cutouts[start : start + _CHUNK] for start in range(0, len(cutouts), _CHUNK)]
+        outputs, heatmaps = zip(*across_cores(self._look, chunks, self._threads), strict=True)
+        predictions = self._rule.predict(Outputs.join(outputs), boxes, doubts)
+        return Classified(predictions, np.concatenate(heatmaps))
+
+    def _look(self, cutouts: Sequence[Cutout]) -> tuple[Outputs, Floats]:
         preprocessing = self.manifest.preprocessing
         outputs = self._run(np.stack([to_input(cutout, preprocessing) for cutout in cutouts]))
         maps = zip(np.nan_to_num(outputs.grad_cam_pp, posinf=0, neginf=0), cutouts, strict=True)
-        heatmaps = np.stack([to_window(heatmap, each, preprocessing) for heatmap, each in maps])
-        return Classified(self._rule.predict(outputs, boxes, doubts), heatmaps)
+        return outputs, np.stack([to_window(heat, each, preprocessing) for heat, each in maps])
 
     def probabilities(self, inputs: Pixels) -> Floats:
-        """Calibrated, (inputs, classes), for a batch made by `cutouts.to_input`."""
+        """Calibrated, (inputs, classes), for a batch made by `inputs.to_input`."""
         return softmax(self._run(inputs).logits, self.manifest.thresholds.temperature)
 
     def grad_cam(self, inputs: Pixels) -> Floats:

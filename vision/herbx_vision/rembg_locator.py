@@ -3,6 +3,7 @@
 It sees 320 × 320 pixels, so it suits one seed a photo, and it cannot part seeds that touch.
 """
 
+import threading
 from functools import cache
 from typing import Any
 
@@ -10,7 +11,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from herbx_protocol.errors import RefusedError, UnavailableError
+from herbx_protocol.errors import UnavailableError
 from herbx_vision.arrays import Pixels
 from herbx_vision.locate import doubt_about, in_reading_order
 from herbx_vision.locator.finder import CRUMB_SHARE
@@ -18,11 +19,14 @@ from herbx_vision.locator.outliner import filled
 from herbx_vision.specimens import Specimen
 
 _ONE_SEED_SOLIDITY = 0.95
+_LOADING = threading.Lock()
 
 
 def locate_with_rembg(frame_rgb: Pixels) -> list[Specimen]:
     """As `locate`. rembg downloads its weights at first use, unless its folder holds them."""
-    return specimens_in(frame_rgb, np.asarray(_session().predict(Image.fromarray(frame_rgb))[0]))
+    with _LOADING:
+        session = _session()
+    return specimens_in(frame_rgb, np.asarray(session.predict(Image.fromarray(frame_rgb))[0]))
 
 
 def specimens_in(frame_rgb: Pixels, matte: Pixels) -> list[Specimen]:
@@ -43,7 +47,7 @@ def _session() -> Any:
     try:
         import rembg
     except ModuleNotFoundError as error:
-        raise RefusedError(
+        raise UnavailableError(
             "rembg is missing: in the Herb-X checkout, run pip install '.[edge,rembg]'"
             " (Python 3.11 or later)"
         ) from error

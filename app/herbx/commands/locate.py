@@ -1,42 +1,49 @@
 """`herbx locate`: where the specimens are, with no model."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from herbx.photo_files import photos_in
 from herbx.terminal import JsonFlag, print_json, stderr, stdout
 from herbx_protocol.errors import RefusedError
 
+if TYPE_CHECKING:
+    from herbx_vision.specimens import Specimen
+
 
 def locate(
-    paths: Annotated[list[Path], typer.Argument(metavar="PHOTO_OR_DIR...")],
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PHOTO_OR_DIR...", help="Photos, or folders of them.")
+    ],
     as_json: JsonFlag = False,
     rembg: Annotated[bool, typer.Option("--rembg", help="Locate with rembg's u2net.")] = False,
 ) -> None:
-    """Find the seeds in photos."""
+    """Find the seeds in photos. It needs no model."""
     from herbx_vision.locate import locate as locate_built_in
-    from herbx_vision.photos import find_photos, read_photo
+    from herbx_vision.photos import read_photo
     from herbx_vision.rembg_locator import locate_with_rembg
+    from herbx_vision.threads import in_threads
 
-    photos = find_photos(paths)
-    if not photos:
-        raise RefusedError(f"no photos in {', '.join(map(str, paths))}")
+    photos = photos_in(paths)
     locator = locate_with_rembg if rembg else locate_built_in
+
+    def look(photo: Path) -> tuple[int, int, "list[Specimen]"]:
+        frame_rgb = read_photo(photo)
+        return frame_rgb.shape[1], frame_rgb.shape[0], locator(frame_rgb)
+
     failed = False
-    for photo in photos:
+    for photo, seen in in_threads(look, photos):
         name = str(photo)
-        try:
-            frame_rgb = read_photo(photo)
-        except RefusedError as error:
+        if isinstance(seen, RefusedError):
             failed = True
-            stderr.print(f"herbx: {error}")
+            stderr.print(f"herbx: {seen}")
             if as_json:
-                print_json({"photo": name, "error": str(error)})
+                print_json({"photo": name, "error": str(seen)})
             continue
-        specimens = locator(frame_rgb)
+        width, height, specimens = seen
         if as_json:
-            height, width = frame_rgb.shape[:2]
             boxes = [{"box": specimen.box} for specimen in specimens]
             print_json({"photo": name, "width": width, "height": height, "specimens": boxes})
         else:

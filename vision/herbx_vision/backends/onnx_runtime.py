@@ -1,6 +1,5 @@
 """ONNX Runtime, on the CPU or on CUDA. It never falls back from one to the other unannounced."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import onnxruntime as ort
@@ -8,6 +7,7 @@ import onnxruntime as ort
 from herbx_vision.arrays import Pixels
 from herbx_vision.backends import BackendError
 from herbx_vision.outputs import INPUT, Outputs
+from herbx_vision.threads import CORES
 
 _CUDA = "CUDAExecutionProvider"
 _CUDA_BATCH = 64
@@ -40,7 +40,7 @@ class OnnxRuntime:
         if cuda and _CUDA not in self._session.get_providers():
             raise BackendError("the CUDA provider did not start: check the driver, CUDA and cuDNN")
         self._cuda = cuda
-        self._workers = ThreadPoolExecutor(1 if cuda else threads or os.cpu_count(), "onnxruntime")
+        self._workers = ThreadPoolExecutor(1 if cuda else threads or CORES, "onnxruntime")
 
     def run(self, inputs: Pixels) -> Outputs:
         size = _CUDA_BATCH if self._cuda else max(1, _CPU_BATCH_PIXELS // inputs.shape[1] ** 2)

@@ -1,5 +1,6 @@
 """What both steps share: their ONNX graphs, and a frame at every halving of its size."""
 
+import threading
 from functools import cache
 from pathlib import Path
 
@@ -8,17 +9,24 @@ import numpy as np
 import onnxruntime
 
 from herbx_vision.arrays import Floats, Pixels
+from herbx_vision.cutouts import halved
+
+_LOADING = threading.Lock()
 
 
 def run(network: str, pixels: Pixels) -> Floats:
     """(n, maps, h, w) for uint8 (n, height, width, channels), sides being multiples of 16."""
-    maps: Floats = _session(network).run(None, {"pixels": pixels})[0]
+    with _LOADING:  # Or threads that start together would each load the graph.
+        session = _session(network)
+    maps: Floats = session.run(None, {"pixels": pixels})[0]
     return maps
 
 
 @cache
 def _session(network: str) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
+    if network == "outliner":  # Each core takes small batches of its own instead.
+        options.intra_op_num_threads = 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # Shapes change with every frame, and an arena would keep the largest frame's memory for good.
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
@@ -27,11 +35,12 @@ def _session(network: str) -> onnxruntime.InferenceSession:
 
 
 class Pyramid:
-    """Bilinear sampling aliases beyond a halving, and exact halvings are OpenCV's fast path."""
+    """A frame and its halvings, made as they are needed. Safe to share between threads."""
 
     def __init__(self, frame_rgb: Pixels) -> None:
         self.height, self.width = frame_rgb.shape[:2]
         self._levels = [np.ascontiguousarray(frame_rgb)]
+        self._growing = threading.Lock()
 
     def sample(
         self, x: float, y: float, steps_px: tuple[float, float], size: tuple[int, int]
@@ -41,14 +50,11 @@ class Pyramid:
         Past the frame's edge, its last pixels repeat.
         """
         level = 0
-        while min(steps_px) >= 1.7 * 2**level and min(self._levels[level].shape[:2]) > 1:
+        while min(steps_px) >= 1.7 * 2**level and min(self.width, self.height) >> level > 1:
             level += 1
-            if level == len(self._levels):
-                larger = self._levels[-1]
-                height, width = len(larger) // 2, larger.shape[1] // 2
-                even = larger[: 2 * height, : 2 * width]
-                half = cv2.resize(even, (width, height), interpolation=cv2.INTER_AREA)
-                self._levels.append(np.asarray(half, np.uint8))
+        with self._growing:
+            while len(self._levels) <= level:
+                self._levels.append(halved(self._levels[-1]))
         shrink = 2**level
         across, down = steps_px[0] / shrink, steps_px[1] / shrink
         return resample(self._levels[level], x / shrink, y / shrink, (across, down), size)

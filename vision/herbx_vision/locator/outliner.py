@@ -5,7 +5,8 @@ the classifier how large the object was.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import cv2
@@ -15,11 +16,12 @@ from herbx_protocol.verdicts import Box
 from herbx_vision.arrays import Floats, Mask, Pixels
 from herbx_vision.locator.finder import Sighting
 from herbx_vision.locator.networks import Pyramid, resample, run
+from herbx_vision.threads import across_cores
 
 VIEW_PX = 80
 _MARGIN = 1.3
 _THINNEST_PX = 12
-_BATCH = 32
+_BATCH = 4
 
 
 class _View(NamedTuple):
@@ -31,22 +33,30 @@ class _View(NamedTuple):
     side: int
 
 
-def outline(frame: Pyramid, sightings: Sequence[Sighting]) -> Iterator[tuple[Sighting, Box, Mask]]:
+def outline(frame: Pyramid, sightings: Sequence[Sighting]) -> list[tuple[Sighting, Box, Mask]]:
     """A tight box and a mask in one piece, without holes, for each sighting, in any order."""
     by_side: dict[int, list[tuple[Sighting, _View]]] = {}
     for sighting in sightings:
         view = _view(sighting)
         by_side.setdefault(view.side, []).append((sighting, view))
+    batches = []
     for side, alike in by_side.items():
         size = max(1, _BATCH * VIEW_PX**2 // side**2)
-        for start in range(0, len(alike), size):
-            batch = alike[start : start + size]
-            pixels = np.stack([_shown(frame, sighting, view) for sighting, view in batch])
-            logits = run("outliner", pixels)[:, 0]
-            for (sighting, view), edge, shown in zip(batch, logits, pixels, strict=True):
-                rough = (shown[..., 3] - np.float32(127)) / 32
-                if traced := _traced(frame, view, edge) or _traced(frame, view, rough):
-                    yield sighting, *traced
+        batches += [alike[start : start + size] for start in range(0, len(alike), size)]
+    return [each for done in across_cores(partial(_outline_batch, frame), batches) for each in done]
+
+
+def _outline_batch(
+    frame: Pyramid, batch: list[tuple[Sighting, _View]]
+) -> list[tuple[Sighting, Box, Mask]]:
+    pixels = np.stack([_shown(frame, sighting, view) for sighting, view in batch])
+    logits = run("outliner", pixels)[:, 0]
+    outlined = []
+    for (sighting, view), edge, shown in zip(batch, logits, pixels, strict=True):
+        rough = (shown[..., 3] - np.float32(127)) / 32
+        if traced := _traced(frame, view, edge) or _traced(frame, view, rough):
+            outlined.append((sighting, *traced))
+    return outlined
 
 
 def _view(sighting: Sighting) -> _View:
