@@ -1,4 +1,5 @@
 import io
+import itertools
 import struct
 import sys
 import zlib
@@ -10,7 +11,8 @@ import pytest
 from PIL import ExifTags, Image, ImageCms
 
 from herbx_protocol.errors import RefusedError
-from herbx_vision.photos import decode_photo, find_photos, frame_for_upload, read_photo
+from herbx_vision.photo_files import find_photos
+from herbx_vision.photos import decode_photo, frame_for_upload, read_photo
 
 PICTURE = cv2.resize(np.random.default_rng(0).integers(60, 200, (3, 4, 3), np.uint8), (96, 64))
 # What a camera stores for each EXIF orientation of an upright scene.
@@ -55,6 +57,46 @@ def test_every_format_gives_the_same_picture_and_is_refused_when_cut_short(kind)
             decode_photo(content[: int(len(content) * share)], "half.jpg")
 
 
+@pytest.mark.parametrize("orientation", [1, 3, 6, 8])
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_a_jpeg_that_was_closed_half_way_is_refused_but_a_grey_tray_is_not(orientation, mode):
+    on_grey = np.pad(PICTURE, [(32, 32), (32, 32), (0, 0)], constant_values=128)
+    content = saved("JPEG", on_grey, mode, exif=exif(orientation))
+    assert (decode_photo(content, "whole.jpg")[0, 0] == 128).all()
+    with pytest.raises(RefusedError, match=r"half\.jpg: truncated"):
+        decode_photo(content[: len(content) // 2] + b"\xff\xd9", "half.jpg")
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_broken_exif_data_does_not_spoil_a_whole_picture(kind):
+    assert error_of(saved(kind, exif=b"Exif\0\0not a list of tags")) < 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode"), [("JPEG", "RGB"), ("JPEG", "CMYK"), ("PNG", "P"), ("WEBP", "RGB")]
+)
+@pytest.mark.filterwarnings("ignore")
+def test_a_damaged_header_gives_a_picture_or_a_refusal(kind, mode):
+    tags = exif(6)
+    tags[ExifTags.Base.XResolution] = 72.0
+    content = saved(kind, PICTURE[:16, :16], mode, exif=tags.tobytes())
+    outcomes = set()
+    for at, byte in itertools.product(range(min(len(content), 300)), (b"\x02", b"\x05", b"\xff")):
+        damaged = content[:at] + byte + content[at + 1 :]
+        try:
+            outcomes.add(frame_for_upload(decode_photo(damaged, "photo"), damaged)[:2])
+        except RefusedError as error:
+            outcomes.add(str(error)[:7])
+    assert outcomes == {b"\xff\xd8", "photo: "}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+@pytest.mark.parametrize("pixels", [PICTURE, PICTURE[..., 0]])
+def test_32_bit_pixels_are_refused_rather_than_read_as_black(dtype, pixels):
+    with pytest.raises(RefusedError, match=r"scan\.tif: .*8 or 16 bits"):
+        decode_photo(cv2.imencode(".tiff", pixels.astype(dtype))[1].tobytes(), "scan.tif")
+
+
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP", "HEIF"])
 @pytest.mark.parametrize("orientation", STORED)
 def test_every_orientation_comes_out_upright(kind, orientation):
@@ -86,7 +128,9 @@ def test_what_is_transparent_is_black():
 def test_a_colour_profile_is_applied_and_a_broken_one_ignored():
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     swapped = srgb.replace(b"rXYZ", b"????").replace(b"bXYZ", b"rXYZ").replace(b"????", b"bXYZ")
-    assert error_of(saved("JPEG", PICTURE[..., ::-1], icc_profile=swapped)) < 2
+    tall = np.vstack([PICTURE, PICTURE[::-1]] * 3)
+    for kind in ("JPEG", "PNG"):
+        assert error_of(saved(kind, tall[..., ::-1], icc_profile=swapped), tall) < 2
     assert error_of(saved("JPEG", icc_profile=b"nonsense" * 20)) < 2
 
 
@@ -127,6 +171,8 @@ def test_folders_give_their_photos_in_order_and_no_litter(tmp_path):
     for name in ("Thumbs.db", "notes.txt"):
         (tmp_path / name).write_text("not a photo")
     (tmp_path / "a" / "loop").symlink_to(tmp_path)
+    (tmp_path / "moved.jpg").symlink_to("elsewhere.jpg")
+    photos.append("moved.jpg")
     assert find_photos([tmp_path, tmp_path / "b.png"]) == [tmp_path / name for name in photos]
 
 

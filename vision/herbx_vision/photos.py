@@ -4,10 +4,11 @@ The content decides the format, never the extension. Transparency is laid over b
 """
 
 import io
-import os
 import re
+import struct
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
@@ -16,61 +17,25 @@ from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from herbx_protocol.errors import RefusedError
 from herbx_vision.arrays import Pixels
+from herbx_vision.photo_files import HEIF_BRANDS, MAX_BYTES
+from herbx_vision.photo_files import LITTER_FOLDERS as LITTER_FOLDERS
+from herbx_vision.photo_files import SUFFIXES as SUFFIXES
+from herbx_vision.photo_files import find_photos as find_photos
+from herbx_vision.photo_files import is_photo as is_photo
+from herbx_vision.threads import across_cores
 
 MAX_PIXELS = 80_000_000
-MAX_BYTES = 512 * 2**20
-SUFFIXES = frozenset(
-    {".bmp", ".heic", ".heif", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
-)
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
-_HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
-LITTER_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 _SRGB_RED_XYZ = (0.436, 0.222, 0.014)
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError, struct.error)
+"""What Pillow's readers raise."""
+_STRIP_ROWS = 128
 _UPLOAD_QUALITY = 90
 _START_OF_SCAN = 0xDA
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 
 # Whatever Pillow would warn of is past `MAX_PIXELS`, and gets a one-line refusal.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-
-
-def find_photos(paths: Iterable[Path]) -> list[Path]:
-    """Each named file, and the photos beneath each named folder in sorted order, once each.
-
-    A named file is kept even if it is missing or no photo, so that reading it says why.
-    """
-    found: dict[str, Path] = {}
-    for path in paths:
-        for photo in _photos_beneath(path, frozenset()) if path.is_dir() else [path]:
-            found.setdefault(os.path.normpath(photo.absolute()), photo)
-    return list(found.values())
-
-
-def is_photo(path: Path) -> bool:
-    """Whether a file met in a folder is meant as a photo, by its extension or else its content."""
-    if path.name.startswith(".") or not path.is_file():
-        return False
-    if path.suffix.lower() in SUFFIXES:
-        return True
-    if path.suffix.lower() in (".crdownload", ".filepart", ".part", ".partial", ".tmp"):
-        return False
-    with path.open("rb") as file:
-        head = file.read(12)
-    return (
-        head.startswith((b"\xff\xd8\xff", b"\x89PNG"))
-        or head[8:] == b"WEBP"
-        or head[8:] in _HEIF_BRANDS
-    )
-
-
-def _photos_beneath(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
-    if (real := folder.resolve()) in ancestors:  # A link back up the tree.
-        return
-    for path in sorted(folder.iterdir()):
-        if is_photo(path):
-            yield path
-        elif path.is_dir() and not path.name.startswith(".") and path.name not in LITTER_FOLDERS:
-            yield from _photos_beneath(path, ancestors | {real})
 
 
 def read_photo(path: Path) -> Pixels:
@@ -91,19 +56,21 @@ def decode_photo(content: bytes, name: str) -> Pixels:
         image = Image.open(io.BytesIO(content), formats=_formats(content, name))
         if image.width * image.height > MAX_PIXELS:
             raise RefusedError(f"{name}: {image.width} × {image.height} is {too_large}")
+        if image.mode in ("F", "I"):
+            raise RefusedError(f"{name}: its pixels have no set white; save it with 8 or 16 bits")
         return _pixels(image, content)
     except Image.DecompressionBombError as error:
         raise RefusedError(f"{name}: {too_large}") from error
     except UnidentifiedImageError as error:
-        cause = "not a JPEG, PNG, TIFF, BMP, WebP or HEIC photo" if content else "the file is empty"
-        raise RefusedError(f"{name}: {cause}") from error
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError) as error:
+        unknown = "not a JPEG, PNG, TIFF, BMP, WebP or HEIC photo of 8 or 16 bits"
+        raise RefusedError(f"{name}: {unknown if content else 'the file is empty'}") from error
+    except _DAMAGE as error:
         cause = " ".join(str(error).split())
         raise RefusedError(f"{name}: truncated or damaged ({cause}); copy it again") from error
 
 
 def _formats(content: bytes, name: str) -> tuple[str, ...]:
-    if content[4:8] != b"ftyp" or content[8:12] not in _HEIF_BRANDS:
+    if content[4:8] != b"ftyp" or content[8:12] not in HEIF_BRANDS:
         return _FORMATS
     try:
         import pillow_heif
@@ -118,26 +85,56 @@ def _formats(content: bytes, name: str) -> tuple[str, ...]:
 
 def _pixels(image: Image.Image, content: bytes) -> Pixels:
     profile = _foreign_profile(image)
-    if _is_plain_jpeg(image):
-        # OpenCV decodes straight into the array, where Pillow would copy it twice.
-        frame = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR_RGB)
-        if frame is None:
-            raise ValueError("the JPEG data ends early")
-        return np.asarray(frame, np.uint8)
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith("I"):
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        layer = image.convert("RGBA")
-        image = Image.new("RGB", image.size)
-        image.paste(layer, mask=layer)
-    if profile:
-        image = _to_srgb(image, profile)
-    return np.array(image.convert("RGB"))
+    if image.format in ("JPEG", "MPO") and (image.mode == "RGB" or _is_plain(image)):
+        frame = _jpeg_pixels(content)
+    else:
+        image.load()
+        with suppress(*_DAMAGE):  # Broken EXIF data leaves the picture whole.
+            ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I"):
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.has_transparency_data:
+            layer = image.convert("RGBA")
+            image = Image.new("RGB", image.size)
+            image.paste(layer, mask=layer)
+        if image.mode not in ("RGB", "P") and (convert := _to_srgb(profile, image.mode)):
+            return np.array(convert.apply(image))
+        frame = np.array(image.convert("RGB"))
+    if convert := _to_srgb(profile, "RGB"):
+
+        def convert_strip(top: int) -> None:
+            strip = frame[top : top + _STRIP_ROWS]
+            strip[:] = np.asarray(convert.apply(Image.fromarray(strip)))
+
+        across_cores(convert_strip, range(0, len(frame), _STRIP_ROWS))
+    return frame
 
 
-def _is_plain_jpeg(image: Image.Image) -> bool:
-    return image.format in ("JPEG", "MPO") and image.mode != "CMYK" and not _foreign_profile(image)
+def _is_plain(jpeg: Image.Image) -> bool:
+    return jpeg.mode != "CMYK" and not _foreign_profile(jpeg)
+
+
+def _jpeg_pixels(content: bytes) -> Pixels:
+    """OpenCV decodes straight into the array, where Pillow would copy it twice."""
+    frame = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR_RGB)
+    # Where the data runs out before an end marker, libjpeg only warns, and paints the rest grey.
+    if frame is None or (
+        (frame[[0, 0, -1, -1], [0, -1, 0, -1]] == 128).all(axis=1).any() and _wants_more(content)
+    ):
+        raise ValueError("the JPEG data ends early")
+    return np.asarray(frame, np.uint8)
+
+
+def _wants_more(jpeg: bytes) -> bool:
+    """Whether more data before the end marker changes the picture, which a whole one ignores."""
+    *segments, end = _picture_segments(jpeg)
+    as_it_is, fed = (
+        cv2.imdecode(
+            np.frombuffer(b"".join([*segments, more, end]), np.uint8), cv2.IMREAD_REDUCED_COLOR_8
+        )
+        for more in (b"", bytes(range(255)))
+    )
+    return as_it_is is None or fed is None or not np.array_equal(as_it_is, fed)
 
 
 def _foreign_profile(image: Image.Image) -> ImageCms.ImageCmsProfile | None:
@@ -150,13 +147,13 @@ def _foreign_profile(image: Image.Image) -> ImageCms.ImageCmsProfile | None:
     return None if red and np.allclose(red[0], _SRGB_RED_XYZ, atol=0.005) else profile
 
 
-def _to_srgb(image: Image.Image, profile: ImageCms.ImageCmsProfile) -> Image.Image:
-    source = image.convert("RGB") if image.mode == "P" else image
-    try:
-        target = ImageCms.createProfile("sRGB")
-        return ImageCms.profileToProfile(source, profile, target, outputMode="RGB") or image
-    except ImageCms.PyCMSError:  # It is for another kind of pixel.
-        return image
+def _to_srgb(
+    profile: ImageCms.ImageCmsProfile | None, mode: str
+) -> ImageCms.ImageCmsTransform | None:
+    with suppress(ImageCms.PyCMSError):  # The profile is for another kind of pixel.
+        if profile:
+            return ImageCms.buildTransform(profile, ImageCms.createProfile("sRGB"), mode, "RGB")
+    return None
 
 
 def frame_for_upload(frame_rgb: Pixels, content: bytes | None = None) -> bytes:
@@ -167,7 +164,7 @@ def frame_for_upload(frame_rgb: Pixels, content: bytes | None = None) -> bytes:
     """
     if content and content.startswith(b"\xff\xd8"):
         image = Image.open(io.BytesIO(content), formats=["JPEG"])
-        if _is_plain_jpeg(image) and image.getexif().get(ExifTags.Base.Orientation, 1) == 1:
+        if _is_plain(image) and image.getexif().get(ExifTags.Base.Orientation, 1) == 1:
             return b"".join(_picture_segments(content))
     frame_bgr = cv2.cvtColor(frame_rgb, cv2.COLOR_RGB2BGR)
     _, jpeg = cv2.imencode(".jpg", frame_bgr, [cv2.IMWRITE_JPEG_QUALITY, _UPLOAD_QUALITY])
