@@ -129,6 +129,12 @@ def test_the_estimate_takes_the_false_alarms_out():
     assert decide(tally, rates(1000, 20, 70), 0.02).share == pytest.approx(0.1, abs=0.002)
 
 
+def test_a_lot_of_another_species_is_not_estimated_clean():
+    assert decide(Tally(unfamiliar=200), TYPICAL, 0.02).share > 0.8
+    assert 0.3 < decide(Tally(authentic=100, unfamiliar=100), TYPICAL, 0.02).share <= 0.5
+    assert decide(Tally(authentic=186, referred=10, unfamiliar=4), TYPICAL, 0.02).share == 0
+
+
 def test_review_and_a_better_model_support_tighter_limits():
     assert 0.03 < tightest_limit(TYPICAL) < 0.07
     assert tightest_limit(TYPICAL, reviewed=True) < 0.01

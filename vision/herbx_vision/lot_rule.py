@@ -127,17 +127,22 @@ def _tests_to_pass(tally: Tally, rates: ErrorCounts, limit: float) -> tuple[_Tes
     # False alarms alone exceed a tight limit, so there the risk is better spent on review.
     by_review = RISK * (0.9 if limit < 0.04 else 0.1)
     by_flags = RISK - by_review
-    fakes, genuine = rates.of_counterfeit, rates.of_authentic
+    fakes = rates.of_counterfeit
     flagged = _at_least(fakes.counterfeit, fakes.total, by_flags / 4)
     stopped = _at_least(fakes.counterfeit + fakes.refer, fakes.total, by_review / 4)
     # More referrals than authentic seeds explain would hide counterfeits from the flags.
-    usual = 1 - _at_least(genuine.total - genuine.refer, genuine.total, RISK / 5)
-    excess = max(0, tally.referred - usual * tally.seeds)
+    excess = max(0, tally.referred - _usual_referrals(tally, rates))
     suspect = tally.confirmed + tally.flagged + tally.unfamiliar + excess
     return (
         _Test(suspect, 0, flagged, _FEWER, by_flags * 3 / 4),
         _Test(tally.confirmed + tally.pending, 0, stopped, _NEARLY_NONE, by_review * 3 / 4),
     )
+
+
+def _usual_referrals(tally: Tally, rates: ErrorCounts) -> float:
+    """The most that would be expected if every seed were authentic."""
+    genuine = rates.of_authentic
+    return (1 - _at_least(genuine.total - genuine.refer, genuine.total, RISK / 5)) * tally.seeds
 
 
 def _tests_to_fail(tally: Tally, rates: ErrorCounts) -> tuple[_Test, _Test]:
@@ -185,14 +190,19 @@ def _interval(tally: Tally, rates: ErrorCounts, limit: float) -> tuple[float, fl
 
 
 def _likeliest_share(tally: Tally, rates: ErrorCounts) -> float:
-    """Maximum likelihood, with half a seed added to each count so that no rate is 0."""
+    """Maximum likelihood, with half a seed added to each count so that no rate is 0.
+
+    Unfamiliar seeds beyond the usual referrals are another species, of which no rate was measured.
+    """
     genuine, fakes = (
         [(count + 0.5) / (of.total + 1.5) for count in (of.authentic, of.counterfeit, of.refer)]
         for of in (rates.of_authentic, rates.of_counterfeit)
     )
-    counts = (tally.authentic, tally.flagged, tally.referred + tally.unfamiliar)
+    referred = tally.referred + tally.unfamiliar
+    strangers = min(max(0, referred - _usual_referrals(tally, rates)), tally.unfamiliar)
+    counts = (tally.authentic, tally.flagged, referred - strangers)
     groups = [*zip(counts, genuine, fakes, strict=True), (tally.cleared, 1, 0)]
-    groups.append((tally.confirmed, 0, 1))
+    groups.append((tally.confirmed + strangers, 0, 1))
     return _last_share(lambda p: sum(n * (f - g) / (g + p * (f - g)) for n, g, f in groups) > 0)
 
 
