@@ -25,7 +25,6 @@ _PALE_LEVEL = 80
 
 
 class Calibration(Message):
-    format: int = 1
     width: PositiveInt
     height: PositiveInt
     light: tuple[float, float, float, float, float, float] = _EVEN_LIGHT

@@ -12,6 +12,8 @@ from herbx_protocol.lots import LotRecord
 from herbx_vision.lots import Seed, seeds_of
 from herbx_vision.report.evidence import Evidence
 
+REPORT_FORMAT = 1
+"""Of the JSON report."""
 Format = Literal["html", "json", "csv"]
 MEDIA_TYPES: dict[Format, str] = {
     "html": "text/html; charset=utf-8",
@@ -28,6 +30,8 @@ class Report:
     made_at: datetime
     left_out: Sequence[str] = ()
     """Why each photo that was offered, but not counted, was left out."""
+    recalled: bool = False
+    """The model that judged the lot has since been withdrawn."""
 
     @property
     def seeds(self) -> list[Seed]:
@@ -44,8 +48,10 @@ class Report:
 
     def _json(self) -> str:
         content = {
+            "format": REPORT_FORMAT,
             "device": self.device,
             "made_at": self.made_at.isoformat(),
+            "model_recalled": self.recalled,
             "lot": self.lot.model_dump(mode="json"),
             "trays": [
                 {"photo": tray.photo} | tray.record.model_dump(mode="json") for tray in self.trays
@@ -73,6 +79,7 @@ class Report:
             "device": self.device,
             "model": lot.model.name,
             "model_sha256": lot.model.sha256,
+            "model_recalled": self.recalled,
             "synthetic": lot.model.synthetic,
         }
         rows: list[dict[str, object]] = []

@@ -3,16 +3,14 @@
 import base64
 from datetime import timezone
 from functools import cache
-from itertools import groupby
 from typing import TYPE_CHECKING
 
 import jinja2
 
-from herbx_vision import lot_rule
+from herbx_vision import lot_rule, wording
 from herbx_vision.cutouts import decode_cutout, resize
 from herbx_vision.explain import overlay
 from herbx_vision.lots import Seed
-from herbx_vision.report import wording
 from herbx_vision.report.evidence import encode_picture
 
 if TYPE_CHECKING:
@@ -31,7 +29,9 @@ def render_page(report: "Report") -> str:
         return [encode_picture(view, ".jpg") for view in views]
 
     seeds = report.seeds
-    by_tray = [list(group) for _, group in groupby(seeds, lambda seed: seed.ref.tray)]
+    by_tray: list[list[Seed]] = [[] for _ in report.trays]
+    for seed in seeds:
+        by_tray[seed.ref.tray - 1].append(seed)
     return _template().render(
         report=report,
         lot=report.lot,
