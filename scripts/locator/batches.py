@@ -7,11 +7,11 @@ import numpy as np
 from numpy.random import Generator
 
 from herbx_vision.arrays import Pixels
+from herbx_vision.locator.outliner import VIEW_PX
 from herbx_vision.synthetic.seeds import smooth_noise
 from scripts.locator.scenes import WIDTH_LEVELS, Scene, render_close_up, render_tray
 from scripts.locator.sprites import log_uniform
 
-OUTLINER_PX = 80
 _FINDER_BATCHES = ((64, 40), (96, 22), (128, 14), (128, 14), (192, 7), (192, 7))
 
 
@@ -64,9 +64,9 @@ def outliner_batch(rng: Generator, renders: Renders) -> tuple[Pixels, Pixels]:
         corner = np.array([y + height / 2, x + width / 2]) - span / 2 + rng.normal(0, 2, 2)
         top, left = corner.clip(0, len(scene) - span).astype(int)
         crop = scene[top : top + span, left : left + span]
-        rgb, truth = _resized(crop[..., :3], OUTLINER_PX), _resized(crop[..., 7], OUTLINER_PX)
+        rgb, truth = _resized(crop[..., :3], VIEW_PX), _resized(crop[..., 7], VIEW_PX)
         if rng.random() < 0.2:  # A seed that was small in its photo.
-            rgb = _resized(_resized(rgb, int(rng.integers(24, 64))), OUTLINER_PX)
+            rgb = _resized(_resized(rgb, int(rng.integers(24, 64))), VIEW_PX)
         layers = np.dstack([_recoloured(rng, rgb), _roughened(rng, truth), truth])
         if rng.random() < 0.2:  # Past the frame's edge, its last row is repeated.
             edge = rng.integers(4, 30)

@@ -38,11 +38,13 @@ def pickled():
     [
         (manifest(format=2, classes="unreadable"), "format 2 is newer"),
         (manifest(authentic="purple"), "'purple' is not in"),
+        (manifest(classes=["red", "green", "blue"]), "not for the manifest's 3 classes"),
+        (manifest(preprocessing={"size_px": 64}), "at 64 px"),
         ({"../escape": "x"}, "escape"),
         ({"manifest.json": "[" * 100_000}, "damaged"),
         (pickled(), "allow_pickle=False"),
     ],
-    ids=["newer", "wrong class", "extra member", "nested", "pickle"],
+    ids=["newer", "wrong class", "more classes", "other size", "extra member", "nested", "pickle"],
 )
 def test_a_wrong_bundle_is_refused_with_its_cause(changes, cause):
     with pytest.raises(BundleError, match=cause):

@@ -76,7 +76,7 @@ class Bundle:
                 raise ValueError(f"it holds {archive.namelist()[:10]}, not {list(_MEMBERS)}")
             if damaged := archive.testzip():
                 raise ValueError(f"{damaged} fails its checksum")
-            reference = _parse_reference(archive.read("reference.npz"))
+            reference = _parse_reference(archive.read("reference.npz"), manifest)
         except (
             zipfile.BadZipFile,
             zlib.error,
@@ -141,10 +141,16 @@ def _parse_manifest(content: bytes) -> Manifest:
         raise ValueError(f"manifest {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
 
 
-def _parse_reference(content: bytes) -> Reference:
+def _parse_reference(content: bytes, manifest: Manifest) -> Reference:
     _open_archive(content)
     with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
         reference = Reference(arrays[INPUT], Outputs(*(arrays[name] for name in Outputs._fields)))
     if not reference.inputs.size:
         raise ValueError("it has no reference inputs to test a backend with")
+    side_px, classes = manifest.preprocessing.size_px, len(manifest.classes)
+    if (reference.inputs.shape[1:2], reference.outputs.logits.shape[1:]) != (
+        (side_px,),
+        (classes,),
+    ):
+        raise ValueError(f"its graph is not for the manifest's {classes} classes at {side_px} px")
     return reference

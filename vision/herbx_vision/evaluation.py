@@ -39,6 +39,11 @@ class Evaluation:
     seedless: list[str] = field(default_factory=list)
     """Photos with no whole seed, which no score includes."""
 
+    @property
+    def unknown_classes(self) -> list[str]:
+        known = set(map(folded, self.model.manifest.classes))
+        return [name for name in self.folder.classes if folded(name) not in known]
+
     def scores(self) -> Scores:
         truths, predictions, batch = [], [], []
         for seed in self._seeds():
@@ -67,7 +72,7 @@ class Evaluation:
     def _seeds(self) -> Iterator[_Seed]:
         classes, photos = self.model.manifest.classes, self.folder.photos
         spelling = {folded(name): name for name in classes}
-        if not any(folded(name) in spelling for name in self.folder.classes):
+        if len(self.unknown_classes) == len(self.folder.classes):
             raise RefusedError(
                 f"{self.folder.path} holds {', '.join(self.folder.classes)}, but the model knows "
                 f"{', '.join(classes)}: name the class folders after those"

@@ -16,7 +16,8 @@ from herbx_protocol.verdicts import Box
 from herbx_vision.arrays import Pixels
 from herbx_vision.cutouts import MAX_SIDE_PX, Cutout, cut, decode_cutout
 from herbx_vision.locate import locate
-from herbx_vision.photos import find_photos, read_photo
+from herbx_vision.photo_files import find_photos
+from herbx_vision.photos import read_photo
 from herbx_vision.threads import in_threads as in_threads
 
 SYNTHETIC_MARKER = "SYNTHETIC"
@@ -85,5 +86,6 @@ def read_seeds(path: Path) -> list[tuple[Box, Cutout]]:
     if len(frame_rgb) <= MAX_SIDE_PX:
         with suppress(RefusedError):
             cutout = decode_cutout(path.read_bytes())
-            return [(Box(*cv2.boundingRect(cutout.mask)), cutout)]
+            box = Box(*(round(px * cutout.scale) for px in cv2.boundingRect(cutout.mask)))
+            return [(box, cutout)] if cutout.mask.any() else []
     return whole_seeds(frame_rgb)

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from herbx_vision.audit import Audit
     from herbx_vision.evaluation import Evaluation
 
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="DIR/CLASS/[LOT/]photo.")]
+Folder = Annotated[
+    Path, typer.Argument(metavar="DIR", help="Labelled photos: DIR/CLASS/[LOT/]photo.")
+]
 ModelFile = Annotated[Path, typer.Option("--model", metavar="FILE.herbx", help="The bundle.")]
 
 
@@ -28,7 +30,7 @@ def evaluate(folder: Folder, model_file: ModelFile, as_json: JsonFlag = False) -
     if not as_json:
         stdout.print(f"{score_text.scores_line(scores).capitalize()}.")
         score_text.print_confusion(scores)
-    _name_skipped(evaluation)
+    _require_all_read(evaluation)
 
 
 def audit(folder: Folder, model_file: ModelFile, as_json: JsonFlag = False) -> None:
@@ -38,7 +40,7 @@ def audit(folder: Folder, model_file: ModelFile, as_json: JsonFlag = False) -> N
     _print_heading(evaluation, findings, as_json)
     if not as_json:
         score_text.print_audit(findings)
-    _name_skipped(evaluation)
+    _require_all_read(evaluation)
 
 
 @contextmanager
@@ -50,12 +52,21 @@ def _evaluation(folder: Path, model_file: Path) -> Iterator["Evaluation"]:
 
     photos = LabelledFolder.read(folder)
     model = Model.load(Bundle.open(model_file), home() / "cache")
-    with progress_bars() as report:
-        yield Evaluation(model, photos, report)
+    evaluation = Evaluation(model, photos)
+    try:
+        with progress_bars() as evaluation.report:
+            yield evaluation
+    finally:  # When nothing could be scored, these say why.
+        for path in evaluation.seedless:
+            stderr.print(f"Not scored: no whole seed was found in {path}")
+        for cause in evaluation.unreadable:
+            stderr.print(f"Not scored: {cause}")
 
 
 def _print_heading(evaluation: "Evaluation", result: "Scores | Audit", as_json: bool) -> None:
     model, folder = evaluation.model, evaluation.folder
+    for name in evaluation.unknown_classes:
+        stderr.print(f"The model knows no class {name}, so its seeds count as counterfeit.")
     if as_json:
         about = {"name": model.manifest.name, "synthetic": model.manifest.synthetic}
         print_json(
@@ -68,10 +79,6 @@ def _print_heading(evaluation: "Evaluation", result: "Scores | Audit", as_json: 
         stdout.print(f"{score_text.model_name(model.manifest)} on {seeds} in {folder.path}:")
 
 
-def _name_skipped(evaluation: "Evaluation") -> None:
-    for path in evaluation.seedless:
-        stderr.print(f"Not scored: no whole seed was found in {path}")
-    for cause in evaluation.unreadable:
-        stderr.print(f"Not scored: {cause}")
-    if evaluation.unreadable:
-        raise RefusedError(f"{len(evaluation.unreadable)} photos could not be read")
+def _require_all_read(evaluation: "Evaluation") -> None:
+    if unread := len(evaluation.unreadable):
+        raise RefusedError(f"{unread} of {len(evaluation.folder.photos)} photos could not be read")

@@ -55,7 +55,7 @@ def open_tensorrt(bundle: Bundle, cache_dir: Path, check: Callable[[Backend], No
     if rejected.exists():
         raise BackendError(f"{rejected.read_text()} (delete {rejected} to build again)")
     path.parent.mkdir(parents=True, exist_ok=True)
-    _run_builder([str(path)], bundle.parts.onnx(half=True), _BUILD_TIMEOUT_S)
+    _run_builder([str(path.absolute())], bundle.parts.onnx(half=True), _BUILD_TIMEOUT_S)
     backend = TensorRT(path.read_bytes())
     try:
         check(backend)
@@ -120,7 +120,8 @@ def _probe() -> str:
 def _run_builder(arguments: list[str], graph: bytes, timeout_s: float) -> str:
     command = [sys.executable, "-m", tensorrt_builder.__name__, *arguments]
     try:
-        done = subprocess.run(command, input=graph, capture_output=True, timeout=timeout_s)
+        # `-m` imports from the working folder first, which may hold anybody's files.
+        done = subprocess.run(command, input=graph, capture_output=True, timeout=timeout_s, cwd="/")
     except subprocess.TimeoutExpired as error:
         raise BackendError(f"TensorRT gave no answer in {timeout_s} s") from error
     if done.returncode:
