@@ -1,0 +1,13 @@
+import numpy as np
+
+from herbx_vision.backends.onnx_runtime import OnnxRuntime
+from tests.support.bundles import colour_bundle
+
+
+def test_a_bundles_members_join_into_an_onnx_file(reader):
+    bundle = colour_bundle()
+    (reader.folder / "model.herbx").write_bytes(bundle.content)
+    with reader:
+        reader.run("model.onnx")
+    outputs = OnnxRuntime((reader.folder / "model.onnx").read_bytes()).run(bundle.reference.inputs)
+    np.testing.assert_array_equal(outputs.logits, bundle.reference.outputs.logits)
