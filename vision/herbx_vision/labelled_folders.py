@@ -1,29 +1,25 @@
 """A folder of `CLASS/[LOT/]photo`, read the same way for training, evaluation and audits."""
 
-import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import cv2
-from pydantic import TypeAdapter, ValidationError
 
-from herbx_protocol.base import Name
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.lots import folded
 from herbx_protocol.verdicts import Box
 from herbx_vision.arrays import Pixels
 from herbx_vision.cutouts import MAX_SIDE_PX, Cutout, cut, decode_cutout
 from herbx_vision.locate import locate
+from herbx_vision.names import checked_name, some_of
 from herbx_vision.photo_files import find_photos
 from herbx_vision.photos import read_photo
 from herbx_vision.threads import in_threads as in_threads
 
 SYNTHETIC_MARKER = "SYNTHETIC"
 """A file of this name in the folder says that its seeds are rendered, not photographed."""
-
-_NAME: TypeAdapter[str] = TypeAdapter(Name)
 
 
 class LabelledPhoto(NamedTuple):
@@ -60,19 +56,6 @@ class LabelledFolder:
         if len({folded(name) for name in classes}) < len(classes):
             raise RefusedError(f"{path} spells one class in two ways, in {classes}: merge them")
         return cls(path, tuple(photos), classes, (path / SYNTHETIC_MARKER).is_file())
-
-
-def checked_name(text: str) -> str:
-    """A name as it is kept: composed, for macOS stores Korean file names in pieces."""
-    try:
-        return _NAME.validate_python(unicodedata.normalize("NFC", text).strip())
-    except ValidationError as error:
-        raise RefusedError(f"{text!r} is no name: use one line of 1 to 200 characters") from error
-
-
-def some_of(names: list[str], most: int = 5) -> str:
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
 
 
 def whole_seeds(frame_rgb: Pixels) -> list[tuple[Box, Cutout]]:

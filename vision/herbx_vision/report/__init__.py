@@ -10,6 +10,7 @@ from typing import Literal
 
 from herbx_protocol.lots import LotRecord
 from herbx_vision.lots import Seed, seeds_of
+from herbx_vision.names import spreadsheet_cell
 from herbx_vision.report.evidence import Evidence
 
 REPORT_FORMAT = 1
@@ -113,10 +114,3 @@ class Report:
         writer.writerow(rows[0])
         writer.writerows(map(spreadsheet_cell, row.values()) for row in rows)
         return text.getvalue()
-
-
-def spreadsheet_cell(value: object) -> object:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@＝＋－＠")):
-        return f"'{value}"
-    return round(value, 6) if isinstance(value, float) else value
