@@ -9,6 +9,7 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.security import HTTPBasic, HTTPBasicCredentials
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import ValidationError
+from starlette.requests import ClientDisconnect
 
 from herbx_cloud import identity, releases
 from herbx_cloud.cloud import Cloud
@@ -39,6 +40,10 @@ def build_api(cloud: Cloud, faults: Callable[[], dict[str, str]]) -> FastAPI:
             return PlainTextResponse(str(error), 403)
         # The cause may name the database, and the caller may be anyone.
         return PlainTextResponse("the cloud is unavailable, or on hold after a restore", 503)
+
+    @app.exception_handler(ClientDisconnect)
+    def let_go(_request: Request, _error: ClientDisconnect) -> Response:
+        return Response(status_code=400)  # A station's link broke, which is worth no traceback.
 
     @app.get("/healthz")
     def health() -> Response:

@@ -93,6 +93,10 @@ class Authority:
             return Holder(claims["device_id"], claims["site"], issued_at)
         raise RefusedError("this fleet did not issue that certificate: enrol with a new token")
 
+    def is_current(self, certificate: x509.Certificate) -> bool:
+        """Whether a certificate that `holder` accepts is this CA's own, not an earlier one's."""
+        return certificate.issuer == self._chain[0].subject
+
     def certify_server(self, hosts: Iterable[str]) -> None:
         """Write `server_file`, for HTTPS, for the broker, and for our processes as its clients.
 

@@ -32,6 +32,9 @@ _STAMP = "%Y%m%dT%H%M%S.%fZ"
 
 def back_up(cloud: Cloud, folder: Path) -> Path:
     """The dated folder gets its name last, so one that has it is complete."""
+    if not (cloud.folder / "keys").exists() and _first_records(cloud.store) is None:
+        # It would become the latest, which is the one that a restore takes.
+        raise RefusedError(f"the cloud in {cloud.folder} is empty: check the user and HERBX_HOME")
     folder = folder.absolute()
     dated = folder / now().strftime(_STAMP)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -63,22 +66,16 @@ def restore(folder: Path, home: Path) -> Path:
         raise RefusedError(f"{folder} holds no backup: name the folder given to backup") from None
     if not (dated.parent / "objects").is_dir():
         raise RefusedError(f"{dated.parent / 'objects'} is missing: copy it with the backup")
-    if not (home / "cloud" / "cloud.toml").exists():
-        (home / "cloud").mkdir(mode=0o700, parents=True, exist_ok=True)
-        _copy(dated / "cloud.toml", home / "cloud" / "cloud.toml")
-    cloud = Cloud.open(home)
-    with closing(cloud.store), cloud.in_use(alone=True):
-        _check_empty(cloud)
-        for name in _FOLDERS:
-            if (cloud.folder / name).exists():
-                (cloud.folder / name).rename(cloud.folder / f"{name}.before-{now():{_STAMP}}")
-            _copy(dated / name, cloud.folder / name)
-        os.sync()
-        # Opening migrates, which must not touch the backup itself.
-        with tempfile.TemporaryDirectory(dir=cloud.folder) as scratch:
-            database = Path(shutil.copyfile(dated / "herbx.db", Path(scratch) / "herbx.db"))
-            with closing(_open(database, dated.parent)) as copy:
-                backup.restore(copy, cloud.store, backed_up_at)
+    (home / "cloud").mkdir(mode=0o700, parents=True, exist_ok=True)
+    # Opening migrates, or refuses a newer database, so it is done first, and to a copy.
+    with tempfile.TemporaryDirectory(dir=home / "cloud") as scratch:
+        database = Path(shutil.copyfile(dated / "herbx.db", Path(scratch) / "herbx.db"))
+        with closing(_open(database, dated.parent)) as copy:
+            if not (home / "cloud" / "cloud.toml").exists():
+                with closing(Cloud.open(home).store) as store:
+                    _check_empty(store)  # Other settings would hide what it holds.
+                _copy(dated / "cloud.toml", home / "cloud" / "cloud.toml")
+            _restore_into(Cloud.open(home), dated, copy, backed_up_at)
     return dated
 
 
@@ -93,14 +90,32 @@ def resume(
         lift_hold(connection)
 
 
-def _check_empty(cloud: Cloud) -> None:
-    with cloud.store.read() as connection:
+def _restore_into(cloud: Cloud, dated: Path, copy: Store, backed_up_at: datetime) -> None:
+    with closing(cloud.store), cloud.in_use(alone=True):
+        _check_empty(cloud.store)
+        for name in _FOLDERS:
+            if (cloud.folder / name).exists():
+                (cloud.folder / name).rename(cloud.folder / f"{name}.before-{now():{_STAMP}}")
+            _copy(dated / name, cloud.folder / name)
+        os.sync()
+        backup.restore(copy, cloud.store, backed_up_at)
+
+
+def _check_empty(store: Store) -> None:
+    if kind := _first_records(store):
+        raise RefusedError(
+            f"{store.name} holds {kind} already, which a restore would lose: restore into a new"
+            " home or an empty database"
+        )
+
+
+def _first_records(store: Store) -> str | None:
+    """The name of a table that is not empty."""
+    with store.read() as connection:
         for table in (devices, trays, model_versions):
             if connection.execute(select(table).limit(1)).first():
-                raise RefusedError(
-                    f"{cloud.store.engine.url} holds {table.name} already, which a restore would"
-                    " lose: restore into a new home or an empty database"
-                )
+                return table.name
+    return None
 
 
 def _open(database: Path, folder: Path) -> Store:

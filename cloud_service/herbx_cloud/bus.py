@@ -34,7 +34,7 @@ class Bus:
         client.on_subscribe = lambda *_: self._subscribed()
         client.on_disconnect = lambda *_: self.subscribed.clear()
         client.on_connect_fail = lambda *_: self._complain()
-        client.on_message = lambda _client, _data, message: self._inbox.put(message)
+        client.on_message = lambda _client, _data, message: self._keep(message)
         broker = cloud.settings.broker
         if broker.kind == "embedded":
             client.connect_async(cloud.settings.listen, broker.port)
@@ -63,6 +63,11 @@ class Bus:
     def close(self) -> None:
         self._client.disconnect()
         self._client.loop_stop()
+
+    def _keep(self, message: MQTTMessage) -> None:
+        # The broker holds back only what awaits an acknowledgement, so the rest could fill memory.
+        if message.qos or self._inbox.qsize() < BATCH_MESSAGES:
+            self._inbox.put(message)
 
     def _connected(self, topic: str) -> None:
         if isinstance(opened := self._client.socket(), socket.socket):

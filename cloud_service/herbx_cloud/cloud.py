@@ -18,12 +18,21 @@ if TYPE_CHECKING:
     from herbx_cloud.authority import Authority
     from herbx_registry.registry import Registry
 
+_STORES = ("database", "objects")
+
 
 class Cloud:
     def __init__(self, folder: Path, settings: CloudSettings) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder = folder
         self.settings = settings
+        for name in _STORES:
+            if (mark := self._mark(name)).exists() and name not in settings.model_fields_set:
+                raise RefusedError(
+                    f"this cloud has run with `{name}` set, and now it is not: give"
+                    f" HERBX_CLOUD_{name.upper()} as its service does, or delete {mark} to go"
+                    " back to the default"
+                )
         self.store = Store(self._database(), self._objects())
 
     @classmethod
@@ -48,6 +57,11 @@ class Cloud:
         dialled = (settings.public_name, settings.broker_name, settings.broker.service_host)
         self.authority.certify_server((*dialled, settings.listen, "localhost"))
 
+    def remember_stores(self) -> None:
+        """Or a command that lacks the service's environment would use, and back up, empty ones."""
+        for name in self.settings.model_fields_set.intersection(_STORES):
+            self._mark(name).touch()
+
     @contextmanager
     def in_use(self, *, alone: bool = False) -> Iterator[None]:
         """Services share the folder. What replaces their keys must have it `alone`."""
@@ -59,6 +73,9 @@ class Cloud:
                 raise RefusedError(f"the cloud in {self.folder} is {cause}") from None
             yield
 
+    def _mark(self, setting: str) -> Path:
+        return self.folder / f".{setting}-is-set"
+
     def _database(self) -> URL:
         if self.settings.database is None:
             return URL.create("sqlite", database=str(self.folder / "herbx.db"))
@@ -68,7 +85,7 @@ class Cloud:
             raise RefusedError("the database setting is not a valid URL") from None
 
     def _objects(self) -> Objects:
-        location = self.settings.objects or "objects"
+        location = self.settings.objects
         if not location.startswith("s3://"):
             location = str(self.folder / Path(location).expanduser())
         return open_objects(location, self.settings.s3_endpoint)

@@ -5,9 +5,11 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 
 from pydantic import BaseModel, ValidationError
-from sqlalchemy import ScalarSelect, Table, Text, cast, func, select, update
+from sqlalchemy import ColumnElement, ScalarSelect, Table, Text, cast, func, select, update
 
 from herbx_cloud.review import intake
+from herbx_cloud.uploads import added_today
+from herbx_protocol.errors import NewerFormatError
 from herbx_protocol.packets import size_refusal
 from herbx_protocol.status import HEARTBEAT_S, DeviceStatus
 from herbx_store.schema import records
@@ -29,6 +31,7 @@ class Device(BaseModel, frozen=True):
     key_change_due: bool
     revoked_at: datetime | None
     revoked_reason: str | None
+    added_today_bytes: int = 0
     status: DeviceStatus | None
 
 
@@ -37,11 +40,11 @@ def list_devices(
 ) -> list[Device]:
     # As text, which pydantic reads faster than the dictionaries that it would be made into.
     columns = (cast(c, Text).label(c.name) if c.name == "status" else c for c in devices.c)
-    query = select(*columns).order_by(devices.c.site, devices.c.enrolled_at)
+    query = select(*columns, added_today()).order_by(devices.c.site, devices.c.enrolled_at)
     if only is not None:
-        query = query.filter_by(id=only)
+        query = query.where(devices.c.id == only)
     if not revoked_too:
-        query = query.filter_by(revoked_at=None)
+        query = query.where(devices.c.revoked_at.is_(None))
     with store.read() as connection:
         rows = connection.execute(query).all()
     since = now() - _SILENT_AFTER
@@ -79,6 +82,8 @@ def _read_status(content: bytes) -> DeviceStatus:
             return DeviceStatus.model_validate_json(content)
         except ValidationError as error:
             cause = describe(error.errors()[:1])[:200]
+        except NewerFormatError as error:
+            cause = str(error)
     return DeviceStatus(agent_version="unknown", warnings=(f"its status is unreadable: {cause}",))
 
 
@@ -90,8 +95,11 @@ def list_set_aside(store: Store, limit: int = 100) -> list[dict[str, object]]:
         return [{**row, "received_at": row["received_at"].isoformat()} for row in rows]
 
 
-def list_trays(store: Store) -> Iterator[dict[str, object]]:
-    """Each station's trays in its own order, with how much of each has arrived."""
+def list_trays(store: Store, last: int | None = None) -> Iterator[dict[str, object]]:
+    """Each station's trays in its own order, with how much of each has arrived.
+
+    `last` keeps only that many, those that the cloud received last.
+    """
     trays, parts = records.trays, records.frame_parts
 
     def count(table: Table) -> ScalarSelect[int]:
@@ -103,9 +111,14 @@ def list_trays(store: Store) -> Iterator[dict[str, object]]:
         count(records.specimens).label("specimens"),
         count(records.crops).label("crops"),
         (count(parts) == func.coalesce(needed.scalar_subquery(), -1)).label("frame"),
-    ).where(trays.c.device_id.is_not(None))
+    ).order_by("device_id", "sequence")
+    wanted: ColumnElement[bool] = trays.c.device_id.is_not(None)
+    if last is not None:
+        latest = select(trays.c.id).where(wanted).order_by(trays.c.received_at.desc()).limit(last)
+        wanted = trays.c.id.in_(latest.correlate(None))
     with store.read() as connection:
-        yield from map(dict, connection.execute(query.order_by("device_id", "sequence")).mappings())
+        rows = connection.execution_options(yield_per=1000).execute(query.where(wanted))
+        yield from map(dict, rows.mappings())
 
 
 def stored_counts(store: Store) -> dict[str, int]:

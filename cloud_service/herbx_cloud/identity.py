@@ -77,7 +77,9 @@ def renew(cloud: Cloud, request: RenewRequest) -> Credentials:
         raise RefusedError("the request is not signed by a certificate's key") from error
     with cloud.store.write(_LOCK) as connection:
         check_not_on_hold(connection)
-        if any(gap.start <= holder.issued_at <= gap.end for gap in gaps(connection)):
+        forgotten = any(gap.start <= holder.issued_at <= gap.end for gap in gaps(connection))
+        # Only the present CA's word admits anyone: an earlier one may be in a thief's hands.
+        if forgotten and cloud.authority.is_current(certificate):
             _recover(connection, holder, key_sha256(key))
         return _issue(cloud, connection, holder.device_id, key, new_key)
 
@@ -173,7 +175,7 @@ def find_device(connection: Connection, start: str) -> str:
     query = select(devices.c.id).where(devices.c.id.startswith(start.lower(), autoescape=True))
     found: Sequence[str] = connection.scalars(query.limit(2)).all()
     if len(found) != 1 or not start:
-        count = "more than one device" if found else "no device"
+        count = "more than one device" if len(found) > 1 else "no device"
         raise RefusedError(f"{count} has an id that starts with {start!r}: see herbx device list")
     return found[0]
 

@@ -1,6 +1,6 @@
 """Packets into the store, exactly once. A receipt exists only after its packet's commit.
 
-A batch costs one transaction and at most two packs, however many packets it holds.
+A usual batch costs one transaction and at most two packs, however many packets it holds.
 """
 
 from collections import defaultdict
@@ -8,12 +8,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from hashlib import sha256
+from math import inf
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Table, delete, insert, select
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, StatementError
 
 from herbx_cloud.review import intake
+from herbx_cloud.uploads import added_today, count_added
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.lots import LotRecord
 from herbx_protocol.packets import Packet, read_packet
@@ -27,6 +29,8 @@ from herbx_store.schema.devices import devices
 from herbx_store.schema.review import review_queue
 from herbx_store.store import Store
 
+_AT_ONCE_BYTES = 32_000_000
+"""Of inflated packets in memory. A batch of small ones can inflate to a hundred times that."""
 _Rows = dict[Table, list[dict[str, Any]]]
 
 
@@ -43,30 +47,38 @@ class _Arrival(NamedTuple):
     size_bytes: int
 
 
-def ingest(store: Store, deliveries: Sequence[Delivery]) -> dict[str, Receipts]:
+def ingest(
+    store: Store, deliveries: Sequence[Delivery], bytes_per_day: float = inf
+) -> dict[str, Receipts]:
     """Each admitted sender's receipts. A stranger or a revoked device gets none.
 
-    Raises `UnavailableError` if the store is down, and the senders will then try again.
+    Nor does one that has added `bytes_per_day` today, so it keeps its packets and tries again. So
+    do all senders when the store is down, which raises `UnavailableError`.
     """
     senders = devices.c.id.in_({delivery.device_id for delivery in deliveries})
+    admitted = select(devices.c.id, devices.c.site, added_today()).where(senders)
     with store.read() as connection:
         check_not_on_hold(connection)
-        admitted = select(devices.c.id, devices.c.site).where(senders).filter_by(revoked_at=None)
-        sites = {device.id: device.site for device in connection.execute(admitted)}
+        found = connection.execute(admitted.where(devices.c.revoked_at.is_(None)))
+        sites = {device: site for device, site, added in found if added < bytes_per_day}
 
-    arrivals, answers = [], []
-    for device_id, content in deliveries:
+    arrivals: list[_Arrival] = []
+    answers, held_bytes = [], 0
+    for number, (device_id, content) in enumerate(deliveries, 1):
         if device_id in sites:
             try:
                 packet = read_packet(content)
                 arrivals.append(_Arrival(device_id, sites[device_id], packet, len(content)))
+                held_bytes += packet.size_bytes
             except RefusedError as error:
                 receipt = Receipt(sha256=sha256(content).hexdigest(), refusal=str(error))
                 answers.append((device_id, len(content), receipt))
-    for arrival, refusal in zip(arrivals, _store_apart(store, arrivals), strict=True):
-        packet = arrival.packet
-        receipt = Receipt(sha256=packet.sha256, record_id=packet.header.id, refusal=refusal)
-        answers.append((arrival.device_id, arrival.size_bytes, receipt))
+        if held_bytes > _AT_ONCE_BYTES or number == len(deliveries):
+            for arrival, refusal in zip(arrivals, _store_apart(store, arrivals), strict=True):
+                packet = arrival.packet
+                receipt = Receipt(sha256=packet.sha256, record_id=packet.header.id, refusal=refusal)
+                answers.append((arrival.device_id, arrival.size_bytes, receipt))
+            arrivals, held_bytes = [], 0
 
     _set_aside(store, [answer for answer in answers if answer[2].refusal])
     by_device = defaultdict(list)
@@ -108,6 +120,7 @@ def _store(store: Store, arrivals: Sequence[_Arrival]) -> list[str | None]:
         intake.enqueue(store, connection, rows[review_queue])
         stored = records.set_aside.c.sha256.in_([arrival.packet.sha256 for arrival in fresh])
         connection.execute(delete(records.set_aside).where(stored))
+        count_added(store, connection, ((a.device_id, a.packet.size_bytes) for a in fresh))
     return refusals
 
 
@@ -237,3 +250,4 @@ def _set_aside(store: Store, refused: Sequence[tuple[str, int, Receipt]]) -> Non
         statement = store.insert(records.set_aside).values(received_at=now())
         with store.write() as connection:
             connection.execute(statement.on_conflict_do_nothing(), rows)
+            count_added(store, connection, ((device, 0) for device, *_ in refused))

@@ -35,11 +35,13 @@ def exposition(cloud: Cloud, faults: Mapping[str, str]) -> bytes:
     unsent = gauge("device_unsent_records", "Trays and lots awaiting a receipt.", *labels)
     free = gauge("device_disk_free_bytes", "Free space for the outbox.", *labels)
     stuck = gauge("device_update_failing", "1 if the last check for updates failed.", *labels)
+    waits = gauge("device_past_limit", "1 once it has added all that it may today.", *labels)
     drifts = gauge("device_drift", "1 for each measure that has changed.", *labels, "measure")
     changed = alerts(cloud.store)
     for device in list_devices(cloud.store):
         name = (device.id, device.site)
         online.labels(*name).set(device.online)
+        waits.labels(*name).set(device.added_today_bytes >= cloud.settings.station_bytes_per_day)
         for measure in changed.get(device.id, ()):
             drifts.labels(*name, measure).set(1)
         if status := device.status:

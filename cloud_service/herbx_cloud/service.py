@@ -55,6 +55,7 @@ class Service:
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
         with ExitStack() as self._stack:
             self._stack.enter_context(self._cloud.in_use())
+            self._cloud.remember_stores()
             self._cloud.certify_server()
             if "broker" in self._roles:
                 self._start_broker()
@@ -105,13 +106,13 @@ class Service:
         if self._cloud.settings.broker.kind == "mosquitto":
             # Mosquitto lets anyone join a group and waste its share, so the name is a secret.
             topic = f"$share/{self._cloud.authority.password('ingest')}/{topic}"
-        bus = self._connect(topic)
+        bus, limit = self._connect(topic), self._cloud.settings.station_bytes_per_day
 
         def step() -> None:
             with bus.batch(0.2) as messages:
                 if messages:
                     deliveries = [Delivery(topics.device_of(at), sent) for at, sent in messages]
-                    for device, receipts in ingest(self._cloud.store, deliveries).items():
+                    for device, receipts in ingest(self._cloud.store, deliveries, limit).items():
                         content = receipts.model_dump_json(exclude_none=True)
                         bus.publish(topics.receipts(device), content)
 

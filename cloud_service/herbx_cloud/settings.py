@@ -21,6 +21,7 @@ from herbx_vision.durable import write_durably
 from herbx_vision.settings_file import Section, Settings
 
 _HOST = r"^([A-Za-z0-9._-]+|[0-9a-fA-F]*:[0-9a-fA-F:]*:[0-9a-fA-F]*)$"
+_EVERY_ADDRESS = ("0.0.0.0", "::")
 Port = Annotated[int, Field(ge=1, le=65535)]
 Host = Annotated[str, StringConstraints(pattern=_HOST)]
 Address = Annotated[
@@ -30,24 +31,26 @@ Address = Annotated[
 
 class BrokerSettings(Section):
     kind: Literal["embedded", "mosquitto"] = "embedded"
+    """The embedded broker serves only loopback. The `broker` role configures and runs Mosquitto."""
     port: Port = 8883
-    """For stations."""
-    service_port: Port = 8884
-    """Mosquitto's port for the cloud's own processes."""
-    service_host: Host = "127.0.0.1"
-    """Where those processes find the broker."""
+    """MQTT for stations."""
     public_name: Host | None = None
-    """Where stations find it, if not at the cloud's own public name."""
+    """Where stations find the broker, if not at the cloud's own `public_name`."""
+    service_host: Host = "127.0.0.1"
+    """Where the cloud's own processes find Mosquitto. Any other opens their port on `listen`."""
+    service_port: Port = 8884
+    """Mosquitto's port for those processes."""
 
 
 class ConsoleSettings(Section):
     listen: Address = "127.0.0.1"
+    """Loopback is served as plain HTTP. Any other address is always HTTPS."""
     port: int = Field(default=8080, ge=0, le=65535)
-    """0 takes any that is free."""
+    """0 takes any that is free, which `herbx cloud up` prints."""
     certificate: str | None = None
-    """A PEM file with a key and a chain that browsers trust."""
+    """A PEM file with a key and a chain that browsers trust. Setting it turns HTTPS on."""
     mlflow_url: str | None = Field(default=None, pattern="^https?://")
-    """Where a browser finds MLflow, if not at `mlflow_uri`."""
+    """Where a browser finds MLflow, if not at `mlflow_uri` or `http://127.0.0.1:5000`."""
 
     @property
     def encrypted(self) -> bool:
@@ -59,16 +62,27 @@ class CloudSettings(Settings):
     model_config = SettingsConfigDict(env_prefix="HERBX_CLOUD_")
 
     listen: Address = "127.0.0.1"
+    """The address on which stations are served, over HTTPS and MQTT."""
     public_name: Host = "127.0.0.1"
+    """The name or address that stations dial. Required when `listen` is not loopback."""
     port: Port = 8443
+    """HTTPS for stations."""
+    database: SecretStr | None = None
+    """`postgresql://USER:PASSWORD@HOST/NAME`, or by default SQLite. It is migrated at start."""
+    objects: str = "objects"
+    """For images and bundles: a folder, or `s3://BUCKET/PREFIX` in a bucket that exists."""
+    s3_endpoint: str | None = Field(default=None, pattern="^https?://[^/ ]+")
+    """The URL of an S3 server other than AWS."""
+    mlflow_uri: str | None = None
+    """An MLflow server's URL. By default MLflow uses SQLite, in the cloud's folder."""
+    certificate_days: float = Field(default=30, gt=0, le=3650)
+    """The life of a station's certificate."""
+    station_gb_per_day: float = Field(default=50, gt=0)
+    """What one station may add in a day. Past it, its records wait there until midnight UTC."""
+    retrain_after_labels: int | None = Field(default=None, ge=1)
+    """Train a model's next candidate once this many labels are new. By default, never."""
     broker: BrokerSettings = BrokerSettings()
     console: ConsoleSettings = ConsoleSettings()
-    database: SecretStr | None = None
-    objects: str | None = None
-    s3_endpoint: str | None = None
-    mlflow_uri: str | None = None
-    certificate_days: float = Field(default=30, gt=0, le=3650)
-    retrain_after_labels: int | None = Field(default=None, ge=1)
     gates: GateSettings = GateSettings()
 
     @field_validator("database")
@@ -80,13 +94,15 @@ class CloudSettings(Settings):
 
     @field_validator("objects")
     @classmethod
-    def _check_objects(cls, location: str | None) -> str | None:
-        if location and "://" in location and not location.startswith("s3://"):
+    def _check_objects(cls, location: str) -> str:
+        if not location or ("://" in location and not re.match("s3://[^/]", location)):
             raise ValueError("write a folder or s3://BUCKET/PREFIX")
         return location
 
     @model_validator(mode="after")
     def _check_reach(self) -> "CloudSettings":
+        if self.public_name in _EVERY_ADDRESS:
+            raise ValueError(f"stations cannot dial {self.public_name}: set public_name to a host")
         if ip_address(self.listen).is_loopback:
             return self
         if self.broker.kind == "embedded":
@@ -108,6 +124,10 @@ class CloudSettings(Settings):
         return _url("http", self.console.listen, port)
 
     @property
+    def station_bytes_per_day(self) -> float:
+        return self.station_gb_per_day * 1e9
+
+    @property
     def broker_name(self) -> str:
         return self.broker.public_name or self.public_name
 
@@ -118,10 +138,10 @@ def _url(scheme: str, host: str, port: int) -> str:
 
 def write_fleet_settings(path: Path, public_name: str) -> None:
     """The least that a cloud needs for stations on other machines to reach it."""
-    if path.exists():
-        raise RefusedError(f"{path} exists: set public_name there, and leave out --public-name")
-    if not re.fullmatch(_HOST, public_name):
+    if not re.fullmatch(_HOST, public_name) or public_name in _EVERY_ADDRESS:
         raise RefusedError(f"{public_name!r} is not a host's name or address: give no URL or port")
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     text = f'listen = "0.0.0.0"\npublic_name = "{public_name}"\n\n[broker]\nkind = "mosquitto"\n'
+    if path.exists() and path.read_bytes() != text.encode():
+        raise RefusedError(f"{path} exists: set public_name there, and leave out --public-name")
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     write_durably(path, text.encode(), 0o600)

@@ -1,6 +1,8 @@
 """Copy a store, whole and consistent, to or from one on SQLite and plain files."""
 
 import pkgutil
+import sqlite3
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from importlib import import_module
@@ -8,6 +10,7 @@ from itertools import islice
 
 from sqlalchemy import Connection, Table, delete, func, insert, select
 
+from herbx_protocol.errors import UnavailableError
 from herbx_store import schema
 from herbx_store.objects import Objects
 from herbx_store.schema.base import metadata, now
@@ -25,20 +28,36 @@ def all_tables() -> list[Table]:
 
 def back_up(live: Store, copy: Store) -> None:
     """Safe while `live` is in use: an object is always stored before the row that names it."""
-    with copy.write() as connection:
-        _copy_rows(live, connection)
+    _copy_database(live, copy)
     _copy_objects(live.objects, copy.objects)
 
 
 def restore(copy: Store, live: Store, backed_up_at: datetime) -> None:
-    """All rows or none, and with them the hold, so nothing can serve a half-restored store."""
+    """All rows or none, and with them the hold, so nothing can serve a half-restored store.
+
+    It changes the database of `copy`, which must therefore not be the backup's own file.
+    """
     _copy_objects(copy.objects, live.objects)
-    with live.write() as connection:
-        _copy_rows(copy, connection)
+    with copy.write() as connection:
         connection.execute(delete(enrolment_tokens))  # Any may have been used since.
         connection.execute(delete(logins))  # Any may have been revoked since.
         connection.execute(devices.update().values(connected=False))
         connection.execute(insert(restores).values(backed_up_at=backed_up_at, restored_at=now()))
+    _copy_database(copy, live)
+
+
+def _copy_database(source: Store, target: Store) -> None:
+    """One moment of `source`, in one transaction of `target`."""
+    if source.engine.name != "sqlite" or target.engine.name != "sqlite":
+        with target.write() as connection:
+            return _copy_rows(source, connection)
+    with source.read() as reading, target.read() as writing:
+        try:  # Page by page, which is many times faster than row by row.
+            reading.connection.backup(writing.connection.driver_connection)
+        except sqlite3.Error as error:
+            raise UnavailableError(
+                f"cannot copy {source.name} to {target.name}: {error}"
+            ) from error
 
 
 def _copy_rows(source: Store, target: Connection) -> None:
@@ -63,7 +82,17 @@ def _copy_rows(source: Store, target: Connection) -> None:
 
 def _copy_objects(source: Objects, target: Objects) -> None:
     """An object never changes, so one that is there already is skipped."""
-    missing = iter(set(source.keys()) - set(target.keys()))
+    missing = _missing(source.keys(), target.keys())
     with ThreadPoolExecutor(8) as threads:
         while keys := list(islice(missing, 256)):
             list(threads.map(lambda key: target.put(key, source.get(key)), keys))
+
+
+def _missing(wanted: Iterator[str], held: Iterator[str]) -> Iterator[str]:
+    """Both are sorted, so neither is kept in memory."""
+    next_held = next(held, None)
+    for key in wanted:
+        while next_held is not None and next_held < key:
+            next_held = next(held, None)
+        if key != next_held:
+            yield key

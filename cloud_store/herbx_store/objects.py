@@ -24,7 +24,7 @@ class Objects(Protocol):
         """An object or a range of it. Raises `MissingObjectError` or `UnavailableError`."""
 
     def keys(self, prefix: str = "") -> Iterator[str]:
-        """Every key under a prefix that is empty or ends in `/`, in no order."""
+        """Every key under a prefix that is empty or ends in `/`, in sorted order."""
 
 
 def open_objects(location: str, s3_endpoint: str | None = None) -> Objects:
@@ -59,9 +59,13 @@ class FolderObjects:
             return file.read(length)
 
     def keys(self, prefix: str = "") -> Iterator[str]:
-        for path in (self._folder / prefix).rglob("[!.]*"):
-            if path.is_file():
-                yield path.relative_to(self._folder).as_posix()
+        if not (self._folder / prefix).is_dir():
+            return
+        with self._reporting(prefix), os.scandir(self._folder / prefix) as entries:
+            names = sorted(each.name + "/" * each.is_dir() for each in entries)
+        for name in names:
+            if not name.startswith("."):
+                yield from self.keys(prefix + name) if name.endswith("/") else [prefix + name]
 
     @contextmanager
     def _reporting(self, key: str) -> Iterator[None]:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, func, inspect, select
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import InterfaceError, OperationalError
+from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
 
-from herbx_protocol.errors import RefusedError, UnavailableError
+from herbx_protocol.errors import NewerFormatError, UnavailableError
 from herbx_store.objects import FolderObjects, Objects
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
@@ -23,6 +23,8 @@ class Store:
 
     def __init__(self, database: URL, objects: Objects) -> None:
         self.engine = _engine(database)
+        self.name = database.database if self.engine.name == "sqlite" else database.set(query={})
+        """For messages. It shows no password, wherever the URL has one."""
         self.objects = objects
         self._migrate()
 
@@ -38,9 +40,11 @@ class Store:
         try:
             with self.engine.connect() as connection:
                 yield connection
-        except (OperationalError, InterfaceError) as error:
+        except (DataError, IntegrityError):
+            raise  # The fault of what was to be stored, which only the caller can judge.
+        except DBAPIError as error:
             cause = " ".join(str(error.orig).split())
-            raise UnavailableError(f"the database {self.engine.url} failed: {cause}") from error
+            raise UnavailableError(f"the database {self.name} failed: {cause}") from error
 
     @contextmanager
     def write(self, lock: str | None = None) -> Iterator[Connection]:
@@ -68,7 +72,9 @@ class Store:
         if found == known[-1]:
             return
         if found is not None and found not in known:
-            raise RefusedError(f"the database has schema {found}, from a newer Herb-X: upgrade")
+            raise NewerFormatError(
+                f"the database {self.name} has schema {found}, from a newer Herb-X: upgrade Herb-X"
+            )
 
         from alembic import command
         from alembic.config import Config

@@ -32,6 +32,10 @@ groups:
         for: 24h
         annotations:
           summary: "{{ $labels.site }} has had unsent records for a day."
+      - alert: StationPastItsLimit
+        expr: herbx_device_past_limit == 1
+        annotations:
+          summary: "{{ $labels.site }} has sent all that station_gb_per_day allows, and waits."
       - alert: StationDiskFilling
         expr: herbx_device_disk_free_bytes < 2e9
         for: 15m

@@ -1,3 +1,7 @@
+import shutil
+import sqlite3
+from contextlib import closing
+
 import pytest
 from sqlalchemy import select
 
@@ -8,10 +12,20 @@ from herbx_cloud.fleet import list_devices, stored_counts
 from herbx_cloud.ingest import Delivery, ingest
 from herbx_edge.courier import exchange
 from herbx_edge.identity import Identity
-from herbx_protocol.errors import RefusedError, UnavailableError
+from herbx_protocol.errors import NewerFormatError, RefusedError, UnavailableError
 from herbx_store.backup import all_tables
+from herbx_store.objects import FolderObjects
 from herbx_store.packs import damaged_packs, read_frame
-from tests.support.cloud import Sender, admit, configure, enrol, new_cloud, serving, token
+from tests.support.cloud import (
+    PASSPHRASE,
+    Sender,
+    admit,
+    configure,
+    enrol,
+    new_cloud,
+    serving,
+    token,
+)
 from tests.support.records import lot, packets_of, tray
 from tests.support.services import new_bucket, new_database, wait_for
 
@@ -54,7 +68,7 @@ def test_a_restore_loses_nothing_that_stations_hold_and_waits_for_revocations(tm
         with pytest.raises(UnavailableError, match="on hold"):
             ingest(cloud.store, [Delivery(revoked[0], packets_of(*tray(4))[0])])
 
-        backup.resume(cloud, revoked, [], "operator", "a long passphrase")
+        backup.resume(cloud, revoked, [], "operator", PASSPHRASE)
         with old, new:
             wait_for(lambda: stored_counts(cloud.store)["frames"] == 3)
             old.drain()
@@ -69,18 +83,66 @@ def test_a_restore_loses_nothing_that_stations_hold_and_waits_for_revocations(tm
         assert [device.site for device in list_devices(cloud.store)] == ["Incheon"] * 2
 
 
+def test_an_earlier_ca_cannot_readmit_a_station_after_a_restore(tmp_path):
+    """Or whoever stole that CA's key could date a certificate to the gap, and join for ever."""
+    with serving(cloud := new_cloud(tmp_path / "lost")):
+        backup.back_up(cloud, tmp_path / "backups")
+        unknown = enrol(cloud, tmp_path / "station")
+    backup.restore(tmp_path / "backups", tmp_path / "restored")
+    backup.resume(cloud := Cloud.open(tmp_path / "restored"), [], [], "operator", PASSPHRASE)
+    cloud.authority.rotate()
+    with serving(cloud), pytest.raises(RefusedError, match="not on record"):
+        unknown.renew()
+
+
+def test_a_backup_adds_only_the_objects_that_it_lacks(herbx_home, tmp_path):
+    (cloud := new_cloud(herbx_home)).certify_server()
+    for keys in (["a/b", "a-b", "c/1", "c/3"], ["a/a", "b", "c/2", "c/4", "d/e/f"]):
+        before = {path: path.stat().st_ino for path in tmp_path.glob("objects/*/*")}
+        for key in keys:
+            cloud.store.objects.put(key, key.encode())
+        backup.back_up(cloud, tmp_path)
+    assert before == {path: path.stat().st_ino for path in before}
+    copied = FolderObjects(tmp_path / "objects")
+    assert [copied.get(key).decode() for key in copied.keys()] == sorted(cloud.store.objects.keys())  # noqa: SIM118
+
+
+def test_a_command_that_lacks_the_services_settings_backs_up_nothing(herbx_home, monkeypatch):
+    with pytest.raises(RefusedError, match="is empty: check the user"):
+        backup.back_up(Cloud.open(herbx_home), herbx_home / "backups")
+    monkeypatch.setenv("HERBX_CLOUD_OBJECTS", "elsewhere")
+    with serving(new_cloud(herbx_home)):
+        monkeypatch.delenv("HERBX_CLOUD_OBJECTS")
+        with pytest.raises(RefusedError, match="give HERBX_CLOUD_OBJECTS as its service does"):
+            Cloud.open(herbx_home)
+
+
+def test_a_refused_restore_leaves_the_home_as_it_was(tmp_path):
+    (cloud := new_cloud(tmp_path / "lost")).certify_server()
+    dated = backup.back_up(cloud, tmp_path / "backups")
+    admit(Cloud.open(tmp_path / "used").store)
+    with pytest.raises(RefusedError, match="holds devices already"):
+        backup.restore(dated, tmp_path / "used")
+    assert not (tmp_path / "used/cloud/cloud.toml").exists()
+    with closing(sqlite3.connect(dated / "herbx.db")) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = '9999_future'")
+    with pytest.raises(NewerFormatError):
+        backup.restore(dated, tmp_path / "new")
+    assert list((tmp_path / "new/cloud").iterdir()) == []
+
+
 def test_a_backup_moves_a_cloud_to_postgresql_and_s3_and_back(tmp_path, monkeypatch):
     first, sent = new_cloud(tmp_path / "first"), tray()
     device = admit(first.store)
     ingest(first.store, [Delivery(device, content) for content in packets_of(*sent)])
-    first.registry.renew("operator", "a long passphrase")
+    first.registry.renew("operator", PASSPHRASE)
     backup.back_up(first, tmp_path / "backups")
     configure(tmp_path / "second", database=new_database(), **new_bucket(monkeypatch))
     backup.restore(tmp_path / "backups", tmp_path / "second")
     second = Cloud.open(tmp_path / "second")
     assert rows(second) == rows(first)
     assert read_frame(second.store, sent[0].id) == sent[2]
-    backup.resume(second, [], [], "operator", "a long passphrase")
+    backup.resume(second, [], [], "operator", PASSPHRASE)
 
     dated = backup.back_up(second, tmp_path / "more")
     with pytest.raises(RefusedError, match="which a restore would lose"):
@@ -119,6 +181,25 @@ def test_an_outbox_travels_by_stick_and_only_true_receipts_count(tmp_path):
     assert sender.outbox.backlog().records == 0
 
 
+def test_a_small_stick_carries_a_backlog_in_several_trips(tmp_path, monkeypatch):
+    def one_megabyte(folder):
+        free = 1_000_000 - sum(path.stat().st_size for path in folder.iterdir())
+        return shutil._ntuple_diskusage(1_000_000, 0, free)
+
+    with serving(cloud := new_cloud(tmp_path)):
+        sender = Sender(enrol(cloud, tmp_path / "station"), tmp_path / "station")
+    for seed in range(6):
+        sender.outbox.put_tray(*tray(seed))
+    monkeypatch.setattr(shutil, "disk_usage", one_megabyte)
+    monkeypatch.setattr("herbx_edge.courier.MAX_PARCEL_BYTES", 400_000)
+    for problems, frames in ((1, range(1, 6)), (0, [6])):
+        assert len(exchange(sender.identity, sender.outbox, tmp_path).problems) == problems
+        for parcel in find_parcels(tmp_path):
+            import_parcel(cloud, parcel)
+        assert stored_counts(cloud.store)["trays"] == 6
+        assert stored_counts(cloud.store)["frames"] in frames
+
+
 def test_a_station_with_no_link_hears_of_a_restore_by_stick(tmp_path):
     def trip(cloud, seed):
         sender.outbox.put_tray(*tray(seed))
@@ -130,9 +211,7 @@ def test_a_station_with_no_link_hears_of_a_restore_by_stick(tmp_path):
     backup.back_up(cloud, tmp_path / "backups")
     trip(cloud, 1)
     backup.restore(tmp_path / "backups", tmp_path / "restored")
-    backup.resume(
-        cloud := Cloud.open(tmp_path / "restored"), [], [], "operator", "a long passphrase"
-    )
+    backup.resume(cloud := Cloud.open(tmp_path / "restored"), [], [], "operator", PASSPHRASE)
     trip(cloud, 2)
     trip(cloud, 3)
     assert stored_counts(cloud.store)["frames"] == 3

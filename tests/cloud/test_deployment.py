@@ -10,6 +10,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
 import yaml
 from typer.testing import CliRunner
 
@@ -19,6 +20,7 @@ from herbx_cloud.fleet import record_statuses
 from herbx_cloud.metrics import exposition
 from herbx_cloud.mosquitto import access_list
 from herbx_edge.identity import Identity
+from herbx_protocol.errors import RefusedError
 from herbx_protocol.status import DeviceStatus
 from tests.support.cloud import Sender, admit, new_cloud
 from tests.support.needs import program
@@ -34,6 +36,7 @@ def herbx(*words):
 
 def test_the_compose_files_services_take_a_tray(tmp_path, monkeypatch):
     program("mosquitto")
+    monkeypatch.setenv("HERBX_APPROVAL_PASSPHRASE", "a long passphrase")
     services = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"]
     here = dict.fromkeys(["LISTEN", "PUBLIC_NAME", "BROKER__SERVICE_HOST"], "127.0.0.1")
     here |= zip(["PORT", "BROKER__PORT", "BROKER__SERVICE_PORT"], free_ports(3), strict=True)
@@ -97,7 +100,8 @@ def test_systemd_accepts_the_units_without_a_warning(tmp_path):
 
 def test_init_writes_the_broker_files_that_infra_shows(herbx_home, monkeypatch):
     monkeypatch.setenv("HERBX_APPROVAL_PASSPHRASE", "a long passphrase")
-    herbx("cloud", "init", "--public-name", "cloud.example")
+    for _ in range(2):  # The first may have been cut short.
+        herbx("cloud", "init", "--public-name", "cloud.example")
     written = (herbx_home / "cloud/mosquitto/mosquitto.conf").read_text()
     shown = ROOT / "infra/mosquitto"
     assert (
@@ -105,6 +109,15 @@ def test_init_writes_the_broker_files_that_infra_shows(herbx_home, monkeypatch):
     )
     assert access_list(["DEVICE-KEY"]) == (shown / "acl").read_text()
     assert not Cloud.open(herbx_home).registry.needs_first_passphrase()
+
+
+@pytest.mark.parametrize(
+    "words", ["cloud status", "cloud backup b", "device token A", "device list"]
+)
+def test_a_command_in_the_wrong_home_makes_no_cloud_there(herbx_home, words):
+    with pytest.raises(RefusedError, match="there is no cloud"):
+        herbx(*words.split())
+    assert list(herbx_home.iterdir()) == []
 
 
 def test_every_alert_reads_a_figure_that_the_cloud_gives(herbx_home):
@@ -118,7 +131,7 @@ def test_the_device_list_shows_what_stations_say_as_text(herbx_home):
     store = new_cloud(herbx_home).store
     loud, garbled = admit(store, "[bold]Busan"), admit(store)
     status = DeviceStatus(agent_version="1", warnings=["\x1b[2Jdisk"]).model_dump_json().encode()
-    record_statuses(store, {loud: status, garbled: b"{}", "stranger": status})
+    record_statuses(store, {loud: status, garbled: b'{"format": 99}', "stranger": status})
     table = herbx("device", "list")
     assert ("[bold]Busan" in table, "unreadable" in table, "\x1b" in table) == (True, True, False)
     herbx("device", "revoke", loud[:8], "--reason", "stolen")

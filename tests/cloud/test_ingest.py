@@ -1,12 +1,16 @@
 import random
+import tracemalloc
+import zlib
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from hashlib import sha256
 
 import pytest
 from sqlalchemy import event, select
 from sqlalchemy.exc import OperationalError
 
-from herbx_cloud.fleet import list_set_aside, stored_counts
+from herbx_cloud import uploads
+from herbx_cloud.fleet import list_devices, list_set_aside, list_trays, stored_counts
 from herbx_cloud.identity import revoke
 from herbx_cloud.ingest import Delivery, ingest
 from herbx_protocol import packets
@@ -14,6 +18,7 @@ from herbx_protocol.errors import RefusedError, UnavailableError
 from herbx_store.objects import MissingObjectError
 from herbx_store.packs import damaged_packs, read_crop, read_frame
 from herbx_store.schema import records
+from herbx_store.schema.base import now
 from tests.support.cloud import admit, new_cloud
 from tests.support.records import lot, packets_of, tray
 from tests.support.services import new_database
@@ -105,6 +110,42 @@ def test_strangers_and_revoked_devices_get_no_receipt(store):
     revoked, [content, *_] = revoke(store, admit(store), ""), packets_of(*tray())
     assert ingest(store, [Delivery(revoked, content), Delivery("stranger", content)]) == {}
     assert set(stored_counts(store).values()) == {0}
+
+
+def test_a_station_past_its_daily_limit_waits_alone_and_loses_nothing(store, monkeypatch):
+    def answered(device, contents):
+        return device in ingest(store, [Delivery(device, each) for each in contents], 400_000)
+
+    today = now()
+    monkeypatch.setattr(uploads, "now", lambda: today)
+    busy, garbled, quiet = admit(store), admit(store), admit(store)
+    sent = [answered(busy, packets_of(*tray(seed))) for seed in (0, 0, 1, 2)]
+    assert sent == [True, True, True, False]  # A repeat adds nothing.
+    assert [answered(garbled, [b"%d" % n for n in range(100)]) for _ in "12"] == [True, False]
+    assert answered(quiet, packets_of(*tray(3)))
+    today += timedelta(days=1)
+    assert answered(busy, packets_of(*tray(2)))
+    assert stored_counts(store)["frames"] == 4
+    assert 218_000 < list_devices(store, only=busy)[0].added_today_bytes < 230_000
+    assert [each["sequence"] for each in list_trays(store, last=1)] == [2]
+
+
+def test_records_that_inflate_are_not_all_held_at_once(herbx_home, monkeypatch):
+    def padded(seed):
+        line, _, body = packets.tray_packets(tray(seed)[0])[0].partition(b"\n")
+        text = zlib.decompress(body)[:-1] + b',"later":"%s"}' % (b"x" * 500_000)
+        return line + b"\n" + zlib.compress(text)
+
+    monkeypatch.setattr("herbx_cloud.ingest._AT_ONCE_BYTES", 1_000_000)
+    store = new_cloud(herbx_home).store
+    device, contents = admit(store), list(map(padded, range(40)))
+    tracemalloc.start()
+    try:
+        assert refusals(store, device, contents) == [None] * 40
+        assert tracemalloc.get_traced_memory()[1] < 10_000_000
+    finally:
+        tracemalloc.stop()
+    assert list_devices(store)[0].added_today_bytes > 20_000_000
 
 
 def test_a_failed_commit_gives_no_receipt_and_the_repeat_is_stored(store):

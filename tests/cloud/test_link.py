@@ -1,18 +1,22 @@
 """A station's uplink against each real broker."""
 
+import re
 import ssl
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from datetime import timedelta
 from queue import Queue
 
 import pytest
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
+from typer.testing import CliRunner
 
+from herbx.cli import app
 from herbx_cloud import service
 from herbx_cloud.fleet import list_devices, stored_counts
 from herbx_cloud.identity import revoke
+from herbx_cloud.metrics import exposition
 from herbx_edge import uplink, window
 from herbx_edge.connection import check_broker
 from herbx_edge.outbox import UploadSettings
@@ -99,11 +103,11 @@ def test_a_station_drains_reports_and_says_farewell(cloud, tmp_path):
 def test_a_packet_is_resent_until_its_receipt_comes(cloud, sender, monkeypatch, fault):
     ingest, before = service.ingest, stored_counts(cloud.store)["trays"]
 
-    def fail_once(store, deliveries):
+    def fail_once(*arguments):
         monkeypatch.setattr(service, "ingest", ingest)
         if fault == "the store is down":
             raise UnavailableError(fault)
-        ingest(store, deliveries)
+        ingest(*arguments)
         return {}
 
     monkeypatch.setattr(service, "ingest", fail_once)
@@ -184,6 +188,37 @@ def test_the_broker_stops_delivering_to_a_revoked_station(cloud, tmp_path):
     assert b"secret" not in [message.payload for message in inbox.queue if message]
 
 
+def test_the_daily_limit_comes_from_the_settings_and_shows(herbx_home):
+    cloud = new_cloud(herbx_home, station_gb_per_day=1e-6)
+    with serving(cloud), Sender(enrol(cloud, herbx_home), herbx_home) as sender:
+        sender.outbox.put_lot(lot())
+        sender.drain()
+        sender.outbox.put_tray(*tray(frame_bytes=0))
+        sent = []
+        sender.outbox.content = lambda digest, read=sender.outbox.content: (
+            sent.append(digest) or read(digest)
+        )
+        wait_for(lambda: len(sent) > 4 and reported(cloud, sender.identity).status)
+    assert (stored_counts(cloud.store)["trays"], sender.outbox.backlog().records) == (0, 1)
+    assert (
+        "station_gb_per_day"
+        in CliRunner().invoke(app, ["device", "list"], env={"COLUMNS": "200"}).stdout
+    )
+    assert re.search(rb"herbx_device_past_limit{.*} 1.0", exposition(cloud, {}))
+
+
+def test_unacknowledged_messages_cannot_pile_up_in_a_worker(tmp_path):
+    cloud = new_cloud(tmp_path, "mosquitto")
+    with serving(cloud, "broker"), closing(service.Bus(cloud, "herbx/flood")) as bus:
+        wait_for(bus.subscribed.is_set)
+        for _ in range(1000):
+            bus.publish("herbx/flood", "unacknowledged")
+        bus._client.publish("herbx/flood", "last", qos=1)
+        wait_for(lambda: bus._inbox.qsize() > 200)
+        with bus.batch(0) as first, bus.batch(0) as second:
+            assert (len(first), second) == (200, [("herbx/flood", b"last")])
+
+
 def test_an_expired_certificate_renews_itself(cloud, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(
@@ -201,9 +236,9 @@ def test_the_production_stack_shares_the_load_and_outlives_its_broker(tmp_path, 
     cloud = new_cloud(tmp_path, "mosquitto", database=new_database(), **new_bucket(monkeypatch))
     ingest, workers = service.ingest, set()
 
-    def noting_the_worker(store, deliveries):
+    def noting_the_worker(*arguments):
         workers.add(service.threading.get_ident())
-        return ingest(store, deliveries)
+        return ingest(*arguments)
 
     monkeypatch.setattr(service, "ingest", noting_the_worker)
     with ExitStack() as stack:

@@ -44,8 +44,16 @@ def test_a_newer_schema_is_left_alone(tmp_path):
         Store.in_folder(tmp_path)
 
 
+def test_a_damaged_database_is_named(tmp_path):
+    (tmp_path / "herbx.db").write_bytes(b"not a database" * 100)
+    with pytest.raises(UnavailableError, match=r"herbx\.db failed: file is not a database"):
+        Store.in_folder(tmp_path)
+
+
 def test_a_database_that_is_down_is_named_without_its_password(tmp_path):
-    url = make_url(f"postgresql://herbx:hunter2@127.0.0.1:{free_ports(1)[0]}/herbx")
+    url = make_url(
+        f"postgresql://herbx:hunter2@127.0.0.1:{free_ports(1)[0]}/herbx?password=hunter2"
+    )
     with pytest.raises(UnavailableError, match=r"127\.0\.0\.1") as raised:
         Store(url, FolderObjects(tmp_path))
     assert "hunter2" not in str(raised.value)
@@ -59,7 +67,7 @@ def test_object_stores_behave_alike(kind, tmp_path, monkeypatch):
     assert objects.get("packs/ab/one") == b"0123456789"
     ranges = [objects.get("packs/ab/one", *span) for span in [(0, 2), (3, 4), (8,), (5, 0)]]
     assert ranges == [b"01", b"3456", b"89", b""]
-    assert sorted(objects.keys()) == ["bundles/two", "packs/ab/one"]
+    assert list(objects.keys()) == ["bundles/two", "packs/ab/one"]
     assert (list(objects.keys("packs/")), list(objects.keys("none/"))) == (["packs/ab/one"], [])
     with pytest.raises(MissingObjectError):
         objects.get("packs/none")

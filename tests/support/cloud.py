@@ -18,6 +18,8 @@ from herbx_store.schema.devices import devices
 from tests.support.needs import program
 from tests.support.services import free_ports, wait_for
 
+PASSPHRASE = "correct horse"
+
 
 def configure(home, broker="embedded", **settings):
     """Write `home`'s cloud.toml with free ports, so that `herbx` commands can use it too."""
@@ -44,6 +46,7 @@ def serving(cloud, *roles):
 
 
 def token(cloud, site="Incheon", valid_for=timedelta(hours=1)):
+    cloud.registry.make_keys(PASSPHRASE)
     return make_tokens(cloud, [site], valid_for)[0].text()
 
 

@@ -23,6 +23,15 @@ def open_cloud() -> "Cloud":
     return Cloud.open(home())
 
 
+def existing_cloud() -> "Cloud":
+    """Under the wrong user or home, a new and empty cloud would pass for the real one."""
+    if not (home() / "cloud").is_dir():
+        raise RefusedError(
+            f"there is no cloud in {home()}: check the user and HERBX_HOME, or run herbx cloud init"
+        )
+    return open_cloud()
+
+
 @app.command()
 def init(
     public_name: Annotated[
@@ -32,7 +41,7 @@ def init(
     admin: Annotated[str, typer.Option(metavar="NAME", help="The first account.")] = "admin",
 ) -> None:
     """Make the CA, the keys, the broker's configuration and an admin. What exists is kept."""
-    from herbx.releasing import PASSWORD, actor, new_password, passphrase
+    from herbx.releasing import PASSWORD, make_keys, new_password
     from herbx_cloud import accounts
     from herbx_cloud.mosquitto import write_config
     from herbx_cloud.settings import write_fleet_settings
@@ -41,8 +50,7 @@ def init(
         write_fleet_settings(home() / "cloud" / "cloud.toml", public_name)
     cloud = open_cloud()
     cloud.certify_server()
-    if cloud.registry.needs_first_passphrase():
-        cloud.registry.renew(actor(), passphrase(cloud.registry))
+    make_keys(cloud.registry)
     if cloud.settings.broker.kind == "mosquitto":
         write_config(cloud)
     if not accounts.list_accounts(cloud.store):
@@ -101,11 +109,14 @@ def status(
     """Count the stations and what they have sent."""
     from herbx_cloud.fleet import list_devices, stored_counts
     from herbx_store.packs import damaged_packs
+    from herbx_store.restores import on_hold
 
-    cloud = open_cloud()
+    cloud = existing_cloud()
     devices = list_devices(cloud.store)
+    with cloud.store.read() as connection:
+        held = on_hold(connection)
     facts: dict[str, object] = {
-        "on_hold": cloud.registry.held(),
+        "on_hold": held,
         "devices": len(devices),
         "online": sum(device.online for device in devices),
         **stored_counts(cloud.store),
@@ -122,11 +133,17 @@ def status(
 
 
 @app.command()
-def trays(as_json: JsonFlag = False) -> None:
-    """List every tray from a station, with how much of it has arrived. JSON is a line a tray."""
+def trays(
+    last: Annotated[
+        int | None,
+        typer.Option(min=1, max=10**9, help="How many. By default 50, or with --json all."),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the latest trays, with how much of each has arrived. JSON is a line a tray."""
     from herbx_cloud.fleet import list_trays
 
-    found = list_trays(open_cloud().store)
+    found = list_trays(existing_cloud().store, last or (None if as_json else 50))
     if as_json:
         for tray in found:
             print_json(tray)
@@ -140,7 +157,7 @@ def set_aside(as_json: JsonFlag = False) -> None:
     """List the latest packets that were refused, and why."""
     from herbx_cloud.fleet import list_set_aside
 
-    found = list_set_aside(open_cloud().store)
+    found = list_set_aside(existing_cloud().store)
     if as_json:
         print_json(found)
         return
@@ -153,7 +170,7 @@ def import_(stick: Annotated[Path, typer.Argument(help="The stick's folder.")]) 
     """Store what stations exported to a USB stick, and leave their receipts on it."""
     from herbx_cloud.courier import find_parcels, import_parcel
 
-    cloud, stored, refused, failed = open_cloud(), 0, 0, 0
+    cloud, stored, refused, failed = existing_cloud(), 0, 0, 0
     for path in find_parcels(stick):
         try:
             refusals = [receipt.refusal is not None for receipt in import_parcel(cloud, path)]
@@ -171,7 +188,9 @@ def backup(folder: Annotated[Path, typer.Argument(help="Use the same one each ti
     """Back up the records, images, keys and settings, even while the cloud runs."""
     from herbx_cloud.backup import back_up
 
-    stdout.print(f"Backed up to {back_up(open_cloud(), folder)}. It holds keys: keep it secret.")
+    stdout.print(
+        f"Backed up to {back_up(existing_cloud(), folder)}. It holds keys: keep it secret."
+    )
 
 
 @app.command()
@@ -190,10 +209,12 @@ def restore(
 @app.command()
 def resume(
     revoke: Annotated[
-        list[str] | None, typer.Option(help="A device revoked since the backup.")
+        list[str] | None,
+        typer.Option(metavar="DEVICE", help="Revoked since the backup; may be repeated."),
     ] = None,
     recall: Annotated[
-        list[str] | None, typer.Option(help="The SHA-256 of a bundle recalled since the backup.")
+        list[str] | None,
+        typer.Option(metavar="SHA256", help="A bundle recalled since; may be repeated."),
     ] = None,
     confirm: Annotated[
         bool, typer.Option("--confirm", help="Nothing else was revoked or recalled since.")
@@ -204,7 +225,7 @@ def resume(
     from herbx_cloud.backup import resume
     from herbx_cloud.releases import forgotten_recalls
 
-    cloud = open_cloud()
+    cloud = existing_cloud()
     if not cloud.registry.held():
         raise RefusedError("the cloud is not on hold")
     for sha256 in sorted(forgotten_recalls(cloud)):
@@ -221,7 +242,7 @@ def resume(
 @app.command("rotate-ca")
 def rotate_ca() -> None:
     """Replace the CA and every station's password. Stop the cloud first; stations follow."""
-    cloud = open_cloud()
+    cloud = existing_cloud()
     with cloud.in_use(alone=True):
         cloud.authority.rotate()
         cloud.certify_server()

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from herbx.commands.cloud import open_cloud
-from herbx.releasing import actor
+from herbx.commands.cloud import existing_cloud
+from herbx.releasing import actor, make_keys
 from herbx.terminal import JsonFlag, print_json, print_table, stdout
 from herbx_protocol.errors import RefusedError
 
@@ -25,7 +25,7 @@ def token(
     sites: Annotated[
         Path | None, typer.Option(help="A CSV file with a `site` column, a row a station.")
     ] = None,
-    days: Annotated[float, typer.Option(min=0, max=365, help="Until a token expires.")] = 7,
+    days: Annotated[float, typer.Option(help="Until a token expires.")] = 7,
     as_json: JsonFlag = False,
 ) -> None:
     """Make a single-use token for each station, to paste into `herbx agent enrol`."""
@@ -35,7 +35,10 @@ def token(
     names = [*map(tidy_site, site or ()), *(read_sites(sites) if sites else ())]
     if not names:
         raise RefusedError("name a site, or give a file of them with --sites")
-    tokens = [each.text() for each in make_tokens(open_cloud(), names, timedelta(days=days))]
+    if not 0 < days <= 365:
+        raise RefusedError(f"--days must be more than 0 and at most 365, not {days:g}")
+    make_keys((cloud := existing_cloud()).registry)
+    tokens = [each.text() for each in make_tokens(cloud, names, timedelta(days=days))]
     made = list(zip(names, tokens, strict=True))
     if as_json:
         print_json([{"site": name, "token": text} for name, text in made])
@@ -51,11 +54,13 @@ def list_(
     """Show what each station last reported: its models, backend and backlog."""
     from herbx_cloud.fleet import list_devices
 
-    devices = list_devices(open_cloud().store, revoked_too=revoked)
+    cloud = existing_cloud()
+    devices = list_devices(cloud.store, revoked_too=revoked)
     if as_json:
         print_json([device.model_dump(mode="json") for device in devices])
     else:
-        print_table(("id", "site", "state", "serving", "unsent", "notes"), map(_row, devices))
+        rows = (_row(device, cloud.settings.station_bytes_per_day) for device in devices)
+        print_table(("id", "site", "state", "serving", "unsent", "notes"), rows)
 
 
 @app.command()
@@ -66,7 +71,7 @@ def revoke(
     """Shut a station out, at once and for good."""
     from herbx_cloud.identity import revoke
 
-    stdout.print(f"Revoked {revoke(open_cloud().store, device, reason)}.")
+    stdout.print(f"Revoked {revoke(existing_cloud().store, device, reason)}.")
 
 
 @app.command("rotate-key")
@@ -79,7 +84,9 @@ def rotate_key(
 
     if every == (device is not None):
         raise RefusedError("name one device, or give --all")
-    stdout.print(f"Stations asked for a new key: {ask_for_new_key(open_cloud().store, device)}.")
+    stdout.print(
+        f"Stations asked for a new key: {ask_for_new_key(existing_cloud().store, device)}."
+    )
 
 
 @app.command()
@@ -88,7 +95,7 @@ def drift(as_json: JsonFlag = False) -> None:
     from herbx_cloud.drift import watch
     from herbx_cloud.fleet import list_devices
 
-    watch.step(store := open_cloud().store)
+    watch.step(store := existing_cloud().store)
     alerts = watch.alerts(store)
     if as_json:
         print_json(alerts)
@@ -105,11 +112,11 @@ def new_baseline(device: Annotated[str, typer.Argument(help=_ID_HELP)]) -> None:
     """Accept a station as it is now: its next trays become its baseline for drift."""
     from herbx_cloud.drift import watch
 
-    found = watch.new_baseline(open_cloud().store, device, actor())
+    found = watch.new_baseline(existing_cloud().store, device, actor())
     stdout.print(f"The next trays of {found} become its baseline.")
 
 
-def _row(device: "Device") -> tuple[object, ...]:
+def _row(device: "Device", bytes_per_day: float) -> tuple[object, ...]:
     state = "revoked" if device.revoked_at else "online" if device.online else "offline"
     if (status := device.status) is None:
         return device.id[:8], device.site, state, None, None, "has not reported"
@@ -119,7 +126,8 @@ def _row(device: "Device") -> tuple[object, ...]:
         for each in status.releases.serving
     )
     refused = f"{count} packets set aside" if (count := status.backlog.set_aside) else None
-    notes = "\n".join(filter(None, (*status.warnings, status.releases.update_error, refused)))
-    # A station's words must not be able to drive the operator's terminal.
-    notes = "".join(c if c.isprintable() or c == "\n" else "\ufffd" for c in notes)
+    waits = "past station_gb_per_day" if device.added_today_bytes >= bytes_per_day else None
+    notes = "\n".join(
+        filter(None, (*status.warnings, status.releases.update_error, refused, waits))
+    )
     return device.id[:8], device.site, state, serving, status.backlog.records, notes

@@ -1,6 +1,6 @@
 """Who may speak to the cloud, what each last said, and the restores that devices must make good."""
 
-from sqlalchemy import JSON, Boolean, Column, String, Table, Text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Date, String, Table, Text
 
 from herbx_store.schema.base import Moment, metadata
 
@@ -19,6 +19,14 @@ devices = Table(
     Column("connected", Boolean, nullable=False, default=False),
     Column("seen_at", Moment),
     Column("status", JSON(none_as_null=True)),  # The latest `DeviceStatus`.
+)
+
+uploads = Table(
+    "uploads",
+    metadata,
+    Column("device_id", String(32), primary_key=True),
+    Column("day", Date, nullable=False),  # The last on which it added anything, in UTC.
+    Column("size_bytes", BigInteger, nullable=False),
 )
 
 enrolment_tokens = Table(
