@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from herbx.terminal import home, stderr
+from herbx.terminal import stderr
 from herbx_protocol.errors import RefusedError
 
 if TYPE_CHECKING:
@@ -25,14 +25,17 @@ def version_number(text: str) -> int:
 
 
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The model.")]
-VersionArgument = Annotated[int, typer.Argument(metavar="VERSION", parser=version_number)]
+OnlyArgument = Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only this model.")]
+VersionArgument = Annotated[
+    int, typer.Argument(metavar="VERSION", parser=version_number, help="Such as 2 or v2.")
+]
 ReasonOption = Annotated[str, typer.Option(help="Why, for the ledger.")]
 
 
 def open_cloud() -> "Cloud":
-    from herbx_cloud.cloud import Cloud
+    from herbx.commands.cloud import existing_cloud
 
-    cloud = Cloud.open(home())
+    cloud = existing_cloud()
     if warning := cloud.registry.expiry_warning():
         stderr.print(f"herbx: warning: {warning}")
     return cloud
@@ -47,9 +50,20 @@ def actor() -> str:
 
 
 def passphrase(registry: "Registry") -> str:
+    """The approval passphrase, known to be right. The first one makes the signing keys."""
     if registry.needs_first_passphrase():
-        return ask_secret(PASSPHRASE, "Choose a passphrase for the approval key", twice=True)
-    return ask_secret(PASSPHRASE, "Approval passphrase")
+        given = ask_secret(PASSPHRASE, "Choose a passphrase for the signing keys", twice=True)
+        registry.make_keys(given)
+    else:
+        given = ask_secret(PASSPHRASE, "Approval passphrase")
+        registry.check_passphrase(given)
+    return given
+
+
+def make_keys(registry: "Registry") -> None:
+    """Ask for a passphrase only if there are no signing keys yet."""
+    if registry.needs_first_passphrase():
+        passphrase(registry)
 
 
 def new_password(account: str) -> str:
@@ -60,5 +74,6 @@ def ask_secret(variable: str, prompt: str, twice: bool = False) -> str:
     if given := os.environ.get(variable):
         return given
     if not sys.stdin.isatty():
-        raise RefusedError(f"this needs a passphrase: run it in a terminal, or set {variable}")
+        secret = "password" if variable == PASSWORD else "passphrase"
+        raise RefusedError(f"this needs a {secret}: run it in a terminal, or set {variable}")
     return str(typer.prompt(prompt, hide_input=True, confirmation_prompt=twice, err=True))

@@ -14,9 +14,9 @@ from argon2.exceptions import VerificationError
 from pydantic import BaseModel
 from sqlalchemy import delete, func, select
 
-from herbx_cloud.rollouts import AUTOMATIC
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.lots import folded
+from herbx_registry.rollouts import AUTOMATIC
 from herbx_store.schema.base import now
 from herbx_store.schema.console import accounts, logins
 from herbx_store.store import Store
@@ -85,7 +85,7 @@ def set_enabled(store: Store, name: str, enabled: bool) -> None:
 
 def check_password(store: Store, name: str, password: str) -> Account | None:
     """Takes as long for a name that does not exist."""
-    query = select(accounts).filter_by(name=folded(name).replace("\0", "?"), disabled_at=None)
+    query = select(accounts).filter_by(name=_key(name), disabled_at=None)
     with store.read() as connection:
         row = connection.execute(query).mappings().first()
     with _hashing, suppress(VerificationError):
@@ -123,7 +123,7 @@ def list_tokens(store: Store, name: str | None = None) -> list[Token]:
 def revoke_token(store: Store, token_id: str, owner: str | None = None) -> None:
     """With an `owner`, only a token of that account's."""
     if token_id not in {each.id for each in list_tokens(store, owner)}:
-        raise RefusedError(f"there is no token {token_id!r}")
+        raise RefusedError(f"there is no token {token_id!r}: see herbx account tokens")
     with store.write() as connection:
         connection.execute(delete(logins).where(_TOKEN_ID.in_([token_id])))
 
@@ -143,7 +143,7 @@ def holder(store: Store, secret: str, *, token: bool) -> Account | None:
 
 
 def _issue(store: Store, name: str, purpose: str | None, life: timedelta) -> str:
-    secret, name = f"herbx_{secrets.token_urlsafe(32)}", folded(name)
+    secret, name = f"herbx_{secrets.token_urlsafe(32)}", _key(name)
     row = {"secret_sha256": _digest(secret), "account": name, "purpose": purpose}
     with store.write(lock="accounts") as connection:
         if not connection.scalar(select(accounts.c.name).filter_by(name=name, disabled_at=None)):
@@ -154,16 +154,21 @@ def _issue(store: Store, name: str, purpose: str | None, life: timedelta) -> str
 
 
 def _change(store: Store, name: str, sign_out: bool, **values: object) -> None:
-    name = folded(name)
+    name = _key(name)
     admins = select(accounts.c.name).filter_by(role="admin", disabled_at=None)
     with store.write(lock="accounts") as connection:
         had_admin = connection.scalar(admins)
         if not connection.execute(accounts.update().filter_by(name=name).values(values)).rowcount:
-            raise RefusedError(f"there is no account {name!r}")
+            raise RefusedError(f"there is no account {name!r}: see herbx account list")
         if had_admin and not connection.scalar(admins):
             raise RefusedError(f"{name} is the last admin: make another first")
         if sign_out:
             connection.execute(delete(logins).filter_by(account=name))
+
+
+def _key(name: str) -> str:
+    """A name as it is stored, with `?` for what no name holds and a database would choke on."""
+    return "".join(each if each.isprintable() else "?" for each in folded(name))
 
 
 def _new_hash(password: str) -> str:

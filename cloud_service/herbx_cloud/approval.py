@@ -15,8 +15,8 @@ from herbx_cloud.pool.freezing import draft
 from herbx_cloud.pool.pools import Pool
 from herbx_protocol.base import Message
 from herbx_protocol.verdicts import ErrorCounts, Prediction, Verdict
+from herbx_registry.catalogue import Version
 from herbx_registry.gates import Figures, Gate, check_gates
-from herbx_registry.registry import Version
 from herbx_store.snapshots import Example, Snapshot
 from herbx_vision.audit import audit
 from herbx_vision.bundle import Bundle
@@ -46,11 +46,8 @@ class Assessment(Message):
 
 def assess(cloud: "Cloud", candidate: Version, against: Version | None = None) -> Assessment:
     """`against` defaults to the stable version. Raises `RefusedError` if a bundle cannot run."""
-    if against is None:
-        others = (
-            v for v in cloud.registry.versions(candidate.name) if v.sha256 != candidate.sha256
-        )
-        against = next((each for each in others if each.state == "stable"), None)
+    if against is None and candidate.state != "stable":
+        against = cloud.registry.stable(candidate.name)
     models = [
         Model.load(Bundle.from_bytes(cloud.registry.bundle(version)), cloud.folder / "cache")
         for version in (candidate, against)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from herbx_cloud.cloud import Cloud
-from herbx_registry.registry import Version
+from herbx_registry.catalogue import Version
 from herbx_store.snapshots import Snapshot
 from herbx_trainer.plots import plots
 from herbx_trainer.recipe import Recipe
@@ -44,6 +44,8 @@ def train_candidate(
         | {"parameters": trained.parameters, "bundle_bytes": len(bundle.content)},
         plots=plots(trained) | pictures,
     )
+    if trained.checkpoint:  # Only now, so that an MLflow outage costs no training.
+        trained.checkpoint.unlink(missing_ok=True)
     report("Auditing and registering", 2, 2)
     return Candidate(version, bundle, findings)
 

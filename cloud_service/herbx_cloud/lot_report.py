@@ -42,7 +42,7 @@ def tray_records(store: Store, lot: LotRecord) -> list[TrayRecord]:
     return [TrayRecord(**headers[i].record | {"specimens": found[i]}) for i in ids]
 
 
-def report(store: Store, lot: StoredLot, *, pictures: bool) -> Report:
+def report(store: Store, lot: StoredLot, *, pictures: bool, recalled: bool) -> Report:
     def evidence(record: TrayRecord) -> Evidence:
         query = select(*crops.c[Place._fields]).filter_by(tray_id=record.id).order_by("position")
         with store.read() as connection:
@@ -54,14 +54,14 @@ def report(store: Store, lot: StoredLot, *, pictures: bool) -> Report:
 
     with ThreadPoolExecutor(4) as threads:
         found = list(threads.map(evidence, tray_records(store, lot.record)))
-    return Report(lot.record, found, f"{lot.site} ({lot.device_id})", now())
+    return Report(lot.record, found, f"{lot.site} ({lot.device_id})", now(), recalled=recalled)
 
 
 def _picture(store: Store, tray: TrayRecord) -> bytes:
-    """Plain grey if the frame has not come, as frames travel last or not at all."""
+    """Plain grey if the frame is unreadable or has not come: frames travel last, if at all."""
     try:
         frame = Image.open(io.BytesIO(read_frame(store, tray.id)), formats=["JPEG"])
-    except MissingObjectError:
+        frame.draft("RGB", (1000, 750))
+        return tray_picture(np.asarray(frame.convert("RGB")), len(tray.specimens))
+    except (MissingObjectError, OSError, Image.DecompressionBombError):
         return tray_picture(np.full((8, 8, 3), 230, np.uint8), 0)
-    frame.draft("RGB", (1000, 750))
-    return tray_picture(np.asarray(frame.convert("RGB")), len(tray.specimens))

@@ -4,7 +4,7 @@ import csv
 import io
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from datetime import date, datetime, time
 from typing import Annotated, NamedTuple
 
@@ -132,8 +132,8 @@ def by_supplier(store: Store, wanted: Search) -> list[Supplier]:
     return sorted(found, key=lambda each: -each.overall.mean)
 
 
-def spreadsheet(store: Store, wanted: Search) -> bytes:
-    """Every lot that matches, on any page."""
+def spreadsheet(store: Store, wanted: Search, recalled: Set[str]) -> bytes:
+    """Every lot that matches, on any page. `recalled` holds the hashes of recalled bundles."""
     text = io.StringIO()
     text.write("\ufeff")  # Without it, Excel reads Korean as a legacy code page.
     writer = csv.writer(text, quoting=csv.QUOTE_ALL)
@@ -141,20 +141,21 @@ def spreadsheet(store: Store, wanted: Search) -> bytes:
     query = select(lots).where(*wanted.conditions()).order_by(lots.c.received_at.desc())
     with store.read() as connection:
         for row in connection.execution_options(yield_per=1000).execute(query):
-            writer.writerow(map(spreadsheet_cell, _cells(row)))
+            writer.writerow(map(spreadsheet_cell, _cells(row, recalled)))
     return text.getvalue().encode()
 
 
 _COLUMNS = """lot supplier claim site received_at result share share_low share_high limit seeds
-    inspector closed_at model model_version synthetic device id"""
+    inspector closed_at model model_version model_recalled synthetic device id"""
 
 
-def _cells(row: Row[tuple[object, ...]]) -> tuple[object, ...]:
+def _cells(row: Row[tuple[object, ...]], recalled: Set[str]) -> tuple[object, ...]:
     lot = LotRecord.model_validate(row.record)
     decision, model = lot.decision, lot.model
     return (
         *(lot.reference, lot.supplier, lot.claim, row.site, row.received_at.isoformat()),
         *(decision.outcome, decision.share, decision.low, decision.high, lot.limit),
         *(decision.tally.seeds, lot.inspector, lot.closed_at and lot.closed_at.isoformat()),
-        *(model.name, model.version, model.synthetic, row.device_id, lot.id),
+        *(model.name, model.version, model.sha256 in recalled, model.synthetic),
+        *(row.device_id, lot.id),
     )

@@ -4,6 +4,7 @@ Nothing is served while a restore is on hold, and no bundle or engine unless it 
 """
 
 import logging
+import math
 import re
 import threading
 import time
@@ -13,23 +14,24 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated
 
 from fastapi import APIRouter, Header, HTTPException, Response
-from tuf.api.metadata import Metadata, Targets, Timestamp
+from tuf.api.metadata import Metadata, Timestamp
 
 from herbx_cloud import rollouts
 from herbx_protocol.errors import HerbxError, RefusedError
 from herbx_protocol.plan import METADATA_ROUTE, PLAN_TARGET, TARGETS_ROUTE, Plan
-from herbx_registry.repository import LIFETIME
+from herbx_registry.repository import LIFETIME, parse_targets
 
 if TYPE_CHECKING:
     from herbx_cloud.cloud import Cloud
 
+MIRROR_AFTER_S = 10
+"""MLflow takes seconds to import, which must not slow the stations' downloads."""
 _log = logging.getLogger(__name__)
 
 
 def router(cloud: "Cloud") -> APIRouter:
     routes = APIRouter(include_in_schema=False)
     # A whole fleet asks for the same few files at once.
-    parse = lru_cache(maxsize=1)(Metadata[Targets].from_bytes)
     read_object = lru_cache(maxsize=4)(cloud.store.objects.get)
 
     def read_file(name: str) -> bytes:
@@ -51,7 +53,7 @@ def router(cloud: "Cloud") -> APIRouter:
 
     @routes.get(TARGETS_ROUTE + "{kind}/{name}")
     def target(kind: str, name: str, range: Annotated[str, Header()] = "") -> Response:
-        approved = parse(read_file("targets.json")).signed.targets.get(f"{kind}/{name}")
+        approved = parse_targets(read_file("targets.json")).targets.get(f"{kind}/{name}")
         if approved is None:
             raise HTTPException(404)
         content = memoryview(read_object(f"{kind}/{approved.hashes['sha256']}"))
@@ -69,22 +71,23 @@ class ReleaseLoop:
         self._cloud = cloud
         self._announced: bytes | None = None
         self._watch_at_s = 0.0
-        self._unmirrored: list[str] = []
+        self._mirror_at_s = math.inf
 
     def step(self) -> bool:
-        """Renew the online signatures and move rollouts on. True if stations should be told."""
+        """Renew the online signatures, move rollouts on and tell MLflow. True if there is news."""
         registry = self._cloud.registry
-        if registry.held():
+        if registry.held() or registry.needs_first_passphrase():
             return False
         try:
             self._maintain()
         except HerbxError as error:
             _log.error("cannot keep releases moving: %s", error)
         announced, self._announced = self._announced, registry.file(PLAN_TARGET)
-        if announced == self._announced and self._unmirrored:
-            # MLflow takes seconds to import, which must not hold up news of a rollback.
-            name = self._unmirrored.pop()
-            threading.Thread(target=registry.mirror, args=[name], daemon=True).start()
+        if announced != self._announced:
+            self._mirror_at_s = time.monotonic() + MIRROR_AFTER_S
+        elif time.monotonic() >= self._mirror_at_s:
+            self._mirror_at_s = math.inf
+            threading.Thread(target=registry.mirror, name="mirror", daemon=True).start()
         return announced != self._announced
 
     def _maintain(self) -> None:
@@ -97,7 +100,7 @@ class ReleaseLoop:
                 _log.warning("%s", warning)
         plan = Plan.model_validate_json(registry.file(PLAN_TARGET) or b"")
         if started_s >= self._watch_at_s and any(each.trial for each in plan.models):
-            self._unmirrored += rollouts.watch(self._cloud)
+            rollouts.watch(self._cloud)
             # Reading a large fleet's reports is given a tenth of the time at most.
             self._watch_at_s = started_s + min(10 * (time.monotonic() - started_s), 10)
 
@@ -105,7 +108,7 @@ class ReleaseLoop:
 def forgotten_recalls(cloud: "Cloud") -> set[str]:
     """Bundles that stations say were recalled, and this restored cloud does not know of."""
     reports = (station.status.recalled for station in rollouts.fleet(cloud) if station.status)
-    return set().union(*reports) - set(cloud.registry.published().repository.recalled)
+    return set().union(*reports) - cloud.registry.recalled()
 
 
 def resume(cloud: "Cloud", actor: str, passphrase: str, recalled: Iterable[str] = ()) -> None:

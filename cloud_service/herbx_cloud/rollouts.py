@@ -2,7 +2,6 @@
 
 import logging
 import re
-import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Literal
@@ -13,19 +12,18 @@ from sqlalchemy import or_, select
 from herbx_cloud.fleet import Device, list_devices
 from herbx_protocol.base import Message
 from herbx_protocol.errors import RefusedError
+from herbx_protocol.lots import folded
 from herbx_protocol.plan import Comparison, ReleaseStatus
 from herbx_registry import rollouts as steps
+from herbx_registry.catalogue import Version
 from herbx_registry.health import Limits, Station
-from herbx_registry.registry import Version
-from herbx_registry.rollouts import Track, Wave
+from herbx_registry.rollouts import AUTOMATIC, Track, Wave
 from herbx_store.schema.devices import devices
 from herbx_store.schema.records import lots, trays
 
 if TYPE_CHECKING:
     from herbx_cloud.cloud import Cloud
 
-AUTOMATIC = "herbx"
-"""The ledger's name for the cloud acting by itself."""
 Action = Literal["pause", "resume", "advance", "roll back"]
 _log = logging.getLogger(__name__)
 
@@ -97,14 +95,41 @@ def start(
     _apply(cloud, version.name, begin, actor, "roll out", "", version.sha256, waves=stages)
 
 
-def steer(cloud: "Cloud", name: str, action: Action, actor: str, reason: str = "") -> None:
+def steer(
+    cloud: "Cloud",
+    name: str,
+    action: Action,
+    actor: str,
+    reason: str = "",
+    number: int | None = None,
+    wave: int | None = None,
+) -> None:
+    """`number` and `wave` are the version and wave that the operator saw, if they are known.
+
+    A rollout moves by itself, and a rollback meant for one that has just halted would otherwise
+    take the stable version away.
+    """
     decisions: dict[Action, Callable[[Track], Track]] = {
         "pause": lambda track: steps.pause(track, True),
         "resume": lambda track: steps.pause(track, False),
         "advance": lambda track: steps.advance(track, fleet(cloud)),
         "roll back": steps.roll_back,
     }
-    _apply(cloud, name, decisions[action], actor, action, reason)
+    meant = None if number is None else cloud.registry.version(name, number)
+
+    def decide(track: Track) -> Track:
+        if meant and meant.sha256 != track.newest:
+            raise RefusedError(f"{meant} is not the one being released: see herbx rollout status")
+        if action == "roll back" and track.halted and not meant:
+            raise RefusedError(
+                f"the rollout of {name} has halted and rolled back by itself: to take the stable"
+                " version away too, name it with --from"
+            )
+        if wave and track.rollout and wave != track.rollout.wave + 1:
+            raise RefusedError(f"the rollout is now at wave {track.rollout.wave + 1}: look again")
+        return decisions[action](track)
+
+    _apply(cloud, name, decide, actor, action, reason)
 
 
 def pin(cloud: "Cloud", version: Version, device: str, actor: str, reason: str = "") -> None:
@@ -125,9 +150,9 @@ def unpin(cloud: "Cloud", name: str, device: str, actor: str, reason: str = "") 
     _apply(cloud, name, decide, actor, "unpin", reason, pinned, device=device)
 
 
-def watch(cloud: "Cloud") -> list[str]:
-    """Advance or roll back each rollout that its stations' reports settle. Returns their names."""
-    stations, moved = fleet(cloud), []
+def watch(cloud: "Cloud") -> None:
+    """Advance or roll back each rollout that its stations' reports settle."""
+    stations = fleet(cloud)
     for name, track in cloud.registry.published().tracks.items():
         if track.trial and (step := steps.next_step(track, stations)).action != "wait":
             halt = step.action == "halt"
@@ -141,17 +166,15 @@ def watch(cloud: "Cloud") -> list[str]:
             _log.log(
                 logging.WARNING if halt else logging.INFO, "%s: %s: %s", name, action, step.why
             )
-            if after.trial is None:
-                moved.append(name)
-    return moved
 
 
 def progress(cloud: "Cloud", admitted: Sequence[Device] | None = None) -> list[Progress]:
     """A caller that has listed the devices passes them, which halves the work."""
-    stations, versions = fleet(cloud, admitted), cloud.registry.by_hash()
+    stations, tracks = fleet(cloud, admitted), cloud.registry.published().tracks.values()
+    versions = cloud.registry.by_hash(sha256 for track in tracks for sha256 in track.bundles())
     numbers: dict[str | None, int] = {sha256: each.number for sha256, each in versions.items()}
     found = []
-    for track in cloud.registry.published().tracks.values():
+    for track in tracks:
         rollout, trial = track.rollout, track.trial
         found.append(
             Progress(
@@ -183,10 +206,7 @@ def lots_judged_by(cloud: "Cloud", version: Version) -> list[JudgedLot]:
 
 
 def _wave(who: str, sites: set[str], shadow: bool = False) -> Wave:
-    def plain(text: str) -> str:
-        return unicodedata.normalize("NFC", text).strip().casefold()
-
-    if named := sorted(site for site in sites if plain(site) == plain(who)):
+    if named := sorted(site for site in sites if folded(site) == folded(who)):
         return Wave(sites=tuple(named), shadow=shadow)
     share = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?%", who.strip())
     if share is None or not 0 < float(share[1]) <= 100:
@@ -209,8 +229,7 @@ def _apply(
     with cloud.registry.changing() as change:
         before = change.track(name)
         change.tracks[name] = decide(before)
-        subject = sha256 or (before.trial.candidate if before.trial else before.stable)
-        change.record(actor, action, reason, name, subject, **details)
+        change.record(actor, action, reason, name, sha256 or before.newest, **details)
 
 
 def _unable_to_read(cloud: "Cloud", version: Version) -> dict[str, str]:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from herbx_protocol.base import Message
+from herbx_protocol.base import Versioned
 from herbx_protocol.plan import Assignment, Failure, ModelPlan, Plan
 from herbx_protocol.trays import ModelRef
 from herbx_vision.durable import write_durably
@@ -23,8 +23,9 @@ _COPIES = ("state.json", "state.copy.json")
 _log = logging.getLogger(__name__)
 
 
-class SlotState(Message):
-    format: int = 1
+class SlotState(Versioned):
+    called = "the station's state.json"
+
     device: str = ""
     plan: Plan = Plan()
     approved: dict[str, ModelRef] = Field(default_factory=dict)

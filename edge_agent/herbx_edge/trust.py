@@ -2,6 +2,9 @@
 
 python-tuf does the verifying. Expiry is judged by the clock of the cloud, heard over the pinned
 connection, because a station's own clock may be decades out in either direction.
+
+python-tuf has no public way to set that time or to write durably, so this reaches into
+`_trusted_set` and `_persist_file`, and pyproject.toml holds it to one major version.
 """
 
 import hashlib
@@ -30,8 +33,8 @@ class Signed(Updater):
         # A station that is enrolled into another fleet starts its trust afresh.
         folder /= hashlib.sha256(root).hexdigest()[:16]
         folder.mkdir(parents=True, exist_ok=True)
-        self._http = http
-        super().__init__(str(folder), METADATA_ROUTE, fetcher=_Fetcher(self), bootstrap=root)
+        self._http, self._source = http, _Fetcher(self)
+        super().__init__(str(folder), METADATA_ROUTE, fetcher=self._source, bootstrap=root)
         self.refresh()
         signed = self._trusted_set.targets
         self.targets = signed.targets
@@ -47,7 +50,7 @@ class Signed(Updater):
         target = self.get_targetinfo(PLAN_TARGET)
         if target is None or target.length > MAX_PLAN_BYTES:
             raise RefusedError("the cloud has signed no plan of a readable size")
-        content = self._fetcher.download_bytes(TARGETS_ROUTE + PLAN_TARGET, target.length)
+        content = self._source.download_bytes(TARGETS_ROUTE + PLAN_TARGET, target.length)
         target.verify_length_and_hashes(content)
         return Plan.model_validate_json(content)
 

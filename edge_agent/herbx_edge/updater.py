@@ -29,6 +29,7 @@ _log = logging.getLogger(__name__)
 
 class UpdateSettings(Section):
     poll_s: float = Field(default=300, ge=0.1, le=86400)
+    """The longest wait between looks for updates, in case the cloud's announcement was missed."""
 
 
 class _InterruptedError(Exception):
@@ -62,6 +63,7 @@ class Updater:
         try:
             signed = Signed(identity.http, identity.tuf_root, models.slots.folder / "trust")
             models.approve(signed.approved, signed.recalled)
+            # After the approvals, so that a recall lands even if the plan cannot be read.
             models.follow(signed.plan(), identity.device_id)
             wanted = models.wanted()
             for sha256, is_approved in wanted.items():

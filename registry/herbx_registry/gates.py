@@ -16,18 +16,24 @@ MIN_GROUP = 20
 
 
 class GateSettings(BaseModel):
-    """The absolute limits. Shares run from 0 to 1."""
+    """The absolute limits for approving a version. Shares run from 0 to 1."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     min_specimens: int = Field(default=50, ge=1)
-    """Of authentic and of counterfeit test specimens, each."""
+    """The fewest authentic test specimens, and the fewest counterfeit ones."""
     min_lots: int = Field(default=2, ge=1)
+    """The fewest test lots. A pool that is split by photo counts photos."""
     max_missed: float = Field(default=0.03, ge=0, le=1)
+    """The highest share of counterfeits that may be called authentic."""
     max_false_alarms: float = Field(default=0.05, ge=0, le=1)
+    """The highest share of authentic seeds that may be called counterfeit."""
     max_referred: float = Field(default=0.25, ge=0, le=1)
+    """The highest share of seeds that may be referred."""
     max_group_error: float = Field(default=0.15, ge=0, le=1)
+    """The highest share of wrong verdicts at any one site, or in any size group."""
     max_ms_per_specimen: float = Field(default=50, gt=0)
+    """The longest that a specimen may take to classify, on the approver's machine."""
 
 
 class Figures(Message):

@@ -12,19 +12,19 @@ from pydantic import AwareDatetime, Field, JsonValue
 from securesystemslib.exceptions import UnverifiedSignatureError, VerificationError
 from securesystemslib.signer import Key, Signature, Signer
 
-from herbx_protocol.base import Message, Sha256
+from herbx_protocol.base import Message, Note, Sha256
 from herbx_protocol.errors import RefusedError
 
 
 class Entry(Message):
     sequence: int
     at: AwareDatetime
-    actor: str
+    actor: Note
     action: str
     name: str | None = None
     version: int | None = None
     sha256: Sha256 | None = None
-    reason: str = ""
+    reason: Note = ""
     details: dict[str, JsonValue] = Field(default_factory=dict)
     previous: Sha256 | None
 

@@ -7,6 +7,7 @@ new plan and their signatures commit together or not at all.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from typing import Literal
 
 from pydantic import JsonValue, TypeAdapter
 from sqlalchemy import Connection, func, select
@@ -20,6 +21,8 @@ from herbx_registry.rollouts import Track
 from herbx_store.schema import releases as tables
 from herbx_store.store import Store
 
+State = Literal["registered", "approved", "rolling out", "stable", "recalled"]
+NO_KEYS = "the cloud has no signing keys yet: run herbx cloud init"
 _TRACKS_FILE = "tracks"
 _TRACKS = TypeAdapter(dict[str, Track])
 
@@ -42,6 +45,20 @@ class Publication:
 
     def track(self, name: str) -> Track:
         return self.tracks.get(name) or Track(name=name)
+
+    def states(self) -> dict[str, State]:
+        """By hash. A version that is not here is only registered."""
+        bundles = (path.partition("/") for path in self.repository.targets.targets)
+        states: dict[str, State] = {
+            sha256: "approved" for kind, _, sha256 in bundles if kind == "bundles"
+        }
+        states |= dict.fromkeys(self.repository.recalled, "recalled")
+        for track in self.tracks.values():
+            if track.stable:
+                states[track.stable] = "stable"
+            if track.trial:
+                states[track.trial.candidate] = "rolling out"
+        return states
 
     def record(
         self,
@@ -89,14 +106,18 @@ class Publication:
 
 
 @contextmanager
-def changing(store: Store, keyring: Keyring, now: datetime) -> Iterator[Publication]:
-    """The first change makes the keys and the repository."""
+def changing(
+    store: Store, keyring: Keyring, now: datetime, passphrase: str | None = None
+) -> Iterator[Publication]:
+    """If there are no keys yet, it makes them under `passphrase`."""
     with store.write(lock="releases") as connection:
         publication = Publication(connection, keyring, now)
         if publication.stored:
             publication.verify()
+        elif passphrase is None:
+            raise RefusedError(NO_KEYS)
         else:
-            publication.repository.create()
+            publication.repository.create(passphrase)
         yield publication
         for name, content in publication.sign().items():
             upsert = store.insert(tables.release_files).values(name=name, content=content)

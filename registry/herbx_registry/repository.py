@@ -9,6 +9,7 @@ a row edited in the database never gains a signature.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import TypeVar
 
 from securesystemslib.exceptions import UnverifiedSignatureError
@@ -47,8 +48,8 @@ class Repository:
     def __init__(self, files: dict[str, bytes], keyring: Keyring, now: datetime) -> None:
         self.files, self._keyring, self._now = files, keyring, now
 
-    def create(self) -> None:
-        signers = {role: self._keyring.create(role) for role in _TUF_ROLES}
+    def create(self, passphrase: str) -> None:
+        signers = {role: self._keyring.create(role, passphrase) for role in _TUF_ROLES}
         root = Root(consistent_snapshot=False)
         for role, signer in signers.items():
             for tuf_role in _TUF_ROLES[role]:
@@ -64,16 +65,17 @@ class Repository:
 
     @property
     def targets(self) -> Targets:
-        return Metadata[Targets].from_bytes(self.files["targets.json"]).signed
+        """To read only. Empty until there are keys."""
+        return parse_targets(self.files["targets.json"]) if self.files else Targets()
 
     @property
     def recalled(self) -> list[str]:
-        return list(self.targets.unrecognized_fields["recalled"])
+        return list(self.targets.unrecognized_fields.get("recalled", ()))
 
     def keyid(self, role: KeyRole) -> str:
         return self.root.roles[_TUF_ROLES[role][0]].keyids[0]
 
-    def signer(self, role: KeyRole, passphrase: str | None = None) -> Signer:
+    def signer(self, role: KeyRole, passphrase: str = "") -> Signer:
         return self._keyring.signer(role, self.keyid(role), passphrase)
 
     def online_keys(self) -> dict[str, Key]:
@@ -96,12 +98,6 @@ class Repository:
     def approving(self, passphrase: str) -> Iterator[Targets]:
         """Edit the approved targets, and sign them with a new expiry date."""
         signer = self.signer("approval", passphrase)
-        root = self.keyid("root")
-        if self._keyring.path("root", root).exists() and not self._keyring.is_encrypted(
-            "root", root
-        ):
-            # Or whoever could read the root key could name an approval key of their own.
-            self.signer("root", passphrase)
         targets = self._verified("targets", Targets, signer.public_key)
         yield targets
         self._sign("targets", targets, "approval", signer)
@@ -123,13 +119,14 @@ class Repository:
         signers = [self.signer("root", root_passphrase)]
         root = self._verified("root", Root, signers[0].public_key)
         old = self.keyid(role)
-        new = self._keyring.create(role, None if role == "online" else passphrase)
         if role == "root":
-            signers.append(new)
+            signers.append(new := self._keyring.create(role, passphrase))
         elif role == "approval":
-            self._sign("targets", self._verified("targets", Targets, root.keys[old]), role, new)
+            targets = self._verified("targets", Targets, root.keys[old])
+            self._sign("targets", targets, role, new := self._keyring.create(role, passphrase))
         else:
             with self.approving(passphrase) as targets:
+                new = self._keyring.create(role, "")
                 targets.delegations = _delegate_plan(new.public_key)
         for tuf_role in _TUF_ROLES[role]:
             root.revoke_key(old, tuf_role)
@@ -162,6 +159,12 @@ class Repository:
         for signer in signers:
             metadata.sign(signer, append=True)
         self.files[f"{name}.json"] = metadata.to_bytes(JSONSerializer(compact=True))
+
+
+@lru_cache(maxsize=1)
+def parse_targets(content: bytes) -> Targets:
+    """Shared between callers, as every page and every station asks for the same."""
+    return Metadata[Targets].from_bytes(content).signed
 
 
 def _delegate_plan(online: Key) -> Delegations:

@@ -14,6 +14,8 @@ from herbx_protocol.errors import RefusedError
 from herbx_protocol.plan import Comparison, ModelPlan, Trial, rank
 from herbx_registry.health import Limits, Station, find_regression, is_enough
 
+AUTOMATIC = "herbx"
+"""The ledger's name for the cloud, when it takes a step by itself."""
 KEPT_EARLIER = 10
 
 
@@ -46,6 +48,11 @@ class Track(ModelPlan):
 
     rollout: Rollout | None = None
     halted: str | None = None
+
+    @property
+    def newest(self) -> str | None:
+        """The bundle that a rollback would take away."""
+        return self.trial.candidate if self.trial else self.stable
 
     def but(self, **changes: object) -> "Track":
         return self.model_copy(update=changes)

@@ -10,7 +10,7 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -27,10 +27,17 @@ from mlflow.entities import Metric, Param, RunInfo
 
 from herbx_protocol.errors import UnavailableError
 from herbx_protocol.manifest import Manifest
-from herbx_registry.registry import mlflow_name
+from herbx_registry.catalogue import mlflow_name
 
 logging.getLogger("mlflow").setLevel(logging.WARNING)
 logging.getLogger("mlflow.utils.environment").setLevel(logging.ERROR)  # It misses pip under uv.
+
+_ALIASES = {
+    "approved": ("approved", "rolling out", "stable"),
+    "candidate": ("rolling out",),
+    "stable": ("stable",),
+}
+"""Each names the newest version in one of these states."""
 
 
 class Tracker:
@@ -92,20 +99,18 @@ class Tracker:
         run = self._start_run(mlflow_name(experiment), name, tags, params, metrics)
         self._client.set_terminated(run.run_id)
 
-    def mirror(
-        self, name: str, aliases: Mapping[str, int | None], states: Mapping[int, str]
-    ) -> None:
-        """Make aliases and tags say what the ledger says, undoing any change by hand."""
+    def mirror(self, name: str, states: Mapping[int, str], changed: Iterable[int]) -> None:
+        """Tag the `changed` versions, and set every alias, undoing any move by hand."""
         client, name = self._client, mlflow_name(name)
-        known = set()
-        for number, state in states.items():
+        for number in changed:
             with _unless("RESOURCE_DOES_NOT_EXIST"):
-                client.set_model_version_tag(name, str(number), "herbx.state", state)
-                known.add(number)
-        for alias, wanted in aliases.items() if known else ():
-            if wanted in known:
-                client.set_registered_model_alias(name, alias, str(wanted))
-            else:
+                client.set_model_version_tag(name, str(number), "herbx.state", states[number])
+        for alias, wanted in _ALIASES.items():
+            if numbers := [number for number, state in states.items() if state in wanted]:
+                with _unless("RESOURCE_DOES_NOT_EXIST"):  # This MLflow may never have seen it.
+                    client.set_registered_model_alias(name, alias, str(max(numbers)))
+                    continue
+            with _unless("RESOURCE_DOES_NOT_EXIST"):
                 client.delete_registered_model_alias(name, alias)
 
     def _start_run(
@@ -152,7 +157,8 @@ def open_tracker(folder: Path, uri: str | None) -> Iterator[Tracker]:
                 None if uri else (folder.resolve() / "artifacts").as_uri(),
             )
         except MlflowException as error:
-            raise UnavailableError(f"MLflow failed: {' '.join(str(error).split())}") from error
+            cause = re.sub(r"(?<=://)[^/\s]*@", "", " ".join(str(error).split()))  # A password.
+            raise UnavailableError(f"MLflow failed: {cause}") from None
 
 
 def local_uri(folder: Path) -> str:

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 from PIL import Image
@@ -27,7 +29,7 @@ def cloud(herbx_home, monkeypatch):
     monkeypatch.setenv("HERBX_APPROVAL_PASSPHRASE", PASSPHRASE)
     monkeypatch.setenv("HERBX_ACTOR", "[bold]operator")
     monkeypatch.setenv("COLUMNS", "200")
-    monkeypatch.setattr(Registry, "mirror", lambda self, name: None)
+    monkeypatch.setattr(Registry, "mirror", lambda self: None)
     return new_cloud(herbx_home, **{"gates.min_specimens": 5})
 
 
@@ -80,7 +82,7 @@ def test_operator_steers_a_rollout(cloud, tmp_path):
     assert planned("advance", "red") == (2, 1)
     assert "wave 2 of shadow on Incheon → 부산 → 100%: paused" in herbx("rollout", "pause", "red")
     assert "needs 10 trays in 3 lots" in herbx("rollout", "resume", "red")
-    assert planned("rollback", "red") == (1, 1)
+    assert planned("rollback", "red", "--from", 2) == (1, 1)
     assert planned("pin", "red", 1, busan) == (1, 1)
     assert planned("start", "red", 2, "--all") == (1, 2)
     assert planned("unpin", "red", busan) == (2, 2)
@@ -92,6 +94,22 @@ def test_operator_steers_a_rollout(cloud, tmp_path):
     engine = tmp_path / f"{first.sha256}.aarch64-orin-tensorrt10.3.0-fp16.engine"
     engine.write_bytes(b"engine")
     assert "aarch64-orin-tensorrt10.3.0-fp16 will" in herbx("model", "attach", engine)
+
+
+def test_everyday_commands_import_no_heavy_library(cloud):
+    for seed in (1, 2):
+        approved(cloud.registry, colour_bundle(seed=seed))
+    script = """
+import sys
+from herbx.cli import app
+for words in sys.argv[1:]:
+    app(words.split(), standalone_mode=False)
+assert not {"mlflow", "torch", "cv2", "onnxruntime", "fastapi"} & sys.modules.keys()"""
+    commands = [f"rollout start red {number} --all" for number in (1, 2)]
+    commands += ["rollout rollback red", "model recall red 2 --reason=drill", "model list"]
+    commands += ["model ledger", "account list"]
+    subprocess.run([sys.executable, "-c", script, *commands], check=True)
+    assert [each.state for each in cloud.registry.versions()] == ["stable", "recalled"]
 
 
 def test_running_agent_follows_a_rollout_a_new_key_and_a_recall(cloud, herbx_home, monkeypatch):

@@ -1,4 +1,5 @@
 import sqlite3
+import threading
 import uuid
 from contextlib import closing
 from datetime import timedelta
@@ -7,6 +8,7 @@ import pytest
 from sqlalchemy import update
 
 from herbx_cloud import releases, rollouts
+from herbx_cloud.cloud import Cloud
 from herbx_protocol.errors import RefusedError, UnavailableError
 from herbx_protocol.manifest import Thresholds
 from herbx_registry.health import Limits
@@ -26,7 +28,7 @@ LIMITS = {"min_trays": 3, "min_lots": 3, "slowdown": 1000}
 
 @pytest.fixture
 def fleet(tmp_path, monkeypatch):
-    monkeypatch.setattr(Registry, "mirror", lambda self, name: None)
+    monkeypatch.setattr(Registry, "mirror", lambda self: None)
     with Fleet(tmp_path) as fleet:
         yield fleet
 
@@ -79,6 +81,9 @@ def test_model_that_is_bad_only_on_field_photos_is_rolled_back_at_the_canary(fle
     assert "referrals jumped in 3 of 3 lots" in progress.halted
     entry = fleet.registry.ledger()[-1]
     assert (entry.actor, entry.action, entry.version) == ("herbx", "halt and roll back", 2)
+    for late, cause in ((None, "halted and rolled back by itself"), (2, "not the one being")):
+        with pytest.raises(RefusedError, match=cause):
+            rollouts.steer(fleet.cloud, "red", "roll back", "operator", number=late)
     canary.update_to(1)
     assert not other.models.slots.path(brittle.sha256).exists()
 
@@ -91,6 +96,8 @@ def test_good_model_goes_from_shadow_to_stable_even_through_odd_lots(fleet, stat
     assert step(fleet).wave == 1
     judge_lots(canary, odd)
     assert (canary.version(), step(fleet).wave) == (1, 2)
+    with pytest.raises(RefusedError, match="now at wave 2"):
+        rollouts.steer(fleet.cloud, "red", "advance", "operator", wave=1)
     assert step(fleet).wave == 2
     canary.update_to(2)
     judge_lots(canary, odd)
@@ -125,6 +132,18 @@ def test_loop_announces_each_release_once_and_signs_again_before_expiry(fleet):
     fleet.registry.clock = now
     assert loop.step()
     station.update_to(2)
+
+
+def test_loop_waits_for_keys_and_mirrors_each_change_after_announcing_it(tmp_path, monkeypatch):
+    cloud, mirrored = Cloud.open(tmp_path), threading.Event()
+    monkeypatch.setattr(Registry, "mirror", lambda self: mirrored.set())
+    monkeypatch.setattr(releases, "MIRROR_AFTER_S", 0)
+    loop = releases.ReleaseLoop(cloud)
+    assert not loop.step()
+    approved(cloud.registry, V1)
+    assert (loop.step(), mirrored.is_set()) == (True, False)
+    loop.step()
+    wait_for(mirrored.is_set)
 
 
 def test_restore_publishes_nothing_until_recalls_are_back_and_then_updates_flow(fleet, stations):

@@ -134,6 +134,18 @@ def test_station_updates_when_told_and_when_its_timer_comes_round(fleet, station
     updater.stop()
 
 
+def test_look_that_finds_no_news_rewrites_no_metadata(station):
+    """It holds python-tuf to the private method that `Signed` overrides."""
+
+    def inodes():
+        files = (station.folder / "trust").rglob("*.json")
+        return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in files}
+
+    before = inodes()
+    station.updater.check()
+    assert inodes() == before != {}
+
+
 def test_changed_bundle_is_refused(fleet, station):
     fleet.release(V2)
     fleet.answers[V2_URL] = lambda request: Response(V2.content[:-1] + b"!")

@@ -1,5 +1,7 @@
 import json
 import shutil
+import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -34,8 +36,8 @@ def edit(registry, statement):
         connection.execute(statement)
 
 
-def test_mlflow_records_a_version_and_only_mirrors_its_approval(registry, tmp_path):
-    from herbx_registry.registry import mlflow_name
+def test_mlflow_records_a_version_and_only_mirrors_its_approval(registry, tmp_path, monkeypatch):
+    from herbx_registry.catalogue import mlflow_name
     from herbx_registry.tracking import local_uri, mlflow
 
     bundle = colour_bundle("산조인 / lot: A")
@@ -59,8 +61,12 @@ def test_mlflow_records_a_version_and_only_mirrors_its_approval(registry, tmp_pa
     client.set_registered_model_alias(name, "stable", "1")
     assert registry.published().repository.targets.targets == {}
     registry.approve(version, [], "operator", PASSPHRASE)
-    registry.mirror(version.name)
+    registry.mirror()
     assert client.get_registered_model(name).aliases == {"approved": 1}
+    assert client.get_model_version(name, "1").tags["herbx.state"] == "approved"
+    with monkeypatch.context() as patch:  # With no change since, MLflow is not even imported.
+        patch.setitem(sys.modules, "herbx_registry.tracking", None)
+        registry.mirror()
 
     client.delete_registered_model(name)
     client.delete_experiment(run.info.experiment_id)
@@ -72,9 +78,24 @@ def test_mlflow_records_a_version_and_only_mirrors_its_approval(registry, tmp_pa
     assert second.number == 2
     assert list(moved.glob(f"mlflow/artifacts/{second.run_id}/*/bundle.herbx"))
     registry.approve(second, [], "operator", PASSPHRASE)
-    registry.mirror(version.name)
+    registry.mirror()
     client = mlflow.MlflowClient(*[local_uri(moved / "mlflow")] * 2)
     assert client.get_registered_model(name).aliases == {"approved": 2}
+    registry.recall([second.sha256], "operator", "a drill", PASSPHRASE)
+    registry.mirror()
+    assert client.get_registered_model(name).aliases == {}
+
+
+def test_mlflow_outage_holds_up_no_approval_and_shows_no_password(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        uri = f"http://me:hunter2@127.0.0.1:{closed.getsockname()[1]}"
+        registry = Registry(Store.in_folder(tmp_path), tmp_path, uri)
+        assert approved(registry, V1).state == "approved"
+        registry.mirror()
+    assert "aliases are out of date" in caplog.text
+    assert "hunter2" not in caplog.text
 
 
 def test_failed_gate_blocks_approval_unless_overridden_with_a_reason(registry):
@@ -93,10 +114,15 @@ def test_failed_gate_blocks_approval_unless_overridden_with_a_reason(registry):
     assert entry.details["gates"][0]["fault"] == "40%"
 
 
-def test_first_approval_locks_the_root_and_approval_keys(registry, tmp_path):
+def test_no_key_exists_before_a_passphrase_and_only_the_online_one_is_in_clear(registry, tmp_path):
     version = add_version(registry, V2)
-    with pytest.raises(RefusedError, match="needs a passphrase"):
-        registry.approve(version, [], "operator", "")
+    for weak in ("", "short", " " * 12):
+        with pytest.raises(RefusedError, match="at least 12 characters"):
+            registry.approve(version, [], "operator", weak)
+    with pytest.raises(RefusedError, match="herbx cloud init"):
+        registry.root_bytes()
+    assert (registry.ledger(), registry.expiry_warning()) == ([], None)
+    assert not list(tmp_path.rglob("*.pem"))
     approved(registry, V1)
     keys = {path.name.split("-")[0]: path for path in tmp_path.rglob("*.pem")}
     assert {role for role, path in keys.items() if "ENCRYPTED" in path.read_text()} == {
@@ -106,7 +132,9 @@ def test_first_approval_locks_the_root_and_approval_keys(registry, tmp_path):
     assert {path.stat().st_mode & 0o777 for path in keys.values()} == {0o600}
     with pytest.raises(RefusedError, match="wrong passphrase"):
         registry.approve(version, [], "operator", "a guess")
-    assert len(registry.ledger()) == 1
+    with pytest.raises(RefusedError, match="wrong passphrase"):
+        registry.rotate("online", "operator", PASSPHRASE, "a guess")
+    assert (len(registry.ledger()), len(list(tmp_path.rglob("*.pem")))) == (1, 3)
 
     keys["root"].unlink()
     registry.approve(version, [], "operator", PASSPHRASE)
@@ -116,6 +144,7 @@ def test_first_approval_locks_the_root_and_approval_keys(registry, tmp_path):
 
 def test_no_plan_is_signed_for_an_unapproved_version(registry):
     add_version(registry, V1)
+    registry.make_keys(PASSPHRASE)
     with pytest.raises(RefusedError, match="not approved"), registry.changing() as change:
         change.tracks["red"] = Track(name="red", stable=V1.sha256)
     assert registry.published().plan.models == ()
@@ -161,6 +190,7 @@ def test_what_was_changed_in_storage_gains_no_signature(registry):
     ],
 )
 def test_ledger_shows_tampering(registry, statement, sign):
+    registry.make_keys(PASSPHRASE)
     for _ in range(3):
         with registry.changing() as change:
             change.record("operator", "pause")
@@ -172,6 +202,8 @@ def test_ledger_shows_tampering(registry, statement, sign):
 
 def test_ledger_rewritten_whole_under_other_keys_is_refused(registry, tmp_path):
     other = Registry(Store.in_folder(tmp_path / "other"), tmp_path / "other")
+    for each in (registry, other):
+        each.make_keys(PASSPHRASE)
     for name, content in other.published().stored.items():
         edit(registry, update(release_files).filter_by(name=name).values(content=content))
     with pytest.raises(RefusedError, match="online key"):
@@ -185,7 +217,9 @@ def test_ledger_stays_whole_across_concurrent_writers_and_a_new_online_key(tmp_p
         store = Store(make_url(new_database()), store.objects)
 
     def write(number):
-        with Registry(store, tmp_path).changing() as change:
+        registry = Registry(store, tmp_path)
+        registry.make_keys(PASSPHRASE)
+        with registry.changing() as change:
             change.record("operator", "pause", str(number))
 
     with ThreadPoolExecutor(4) as pool:
@@ -198,6 +232,7 @@ def test_ledger_stays_whole_across_concurrent_writers_and_a_new_online_key(tmp_p
 
 
 def test_approvals_warn_before_they_expire_until_renewed(registry):
+    registry.make_keys(PASSPHRASE)
     assert registry.expiry_warning() is None
     registry.clock = lambda: now() + timedelta(days=700)
     assert "herbx model renew" in registry.expiry_warning()

@@ -22,10 +22,8 @@ from herbx_protocol.trays import ModelRef
 from herbx_registry.health import Limits
 from herbx_store.schema.base import now
 from herbx_store.schema.releases import model_versions
-from tests.support.cloud import admit
+from tests.support.cloud import PASSPHRASE, admit
 from tests.support.services import wait_for
-
-PASSPHRASE = "correct horse"
 
 
 def install(folder, bundle, version=1):
@@ -55,7 +53,7 @@ def add_version(registry, bundle):
     row = model_versions.insert().values(
         sha256=bundle.sha256,
         name=name,
-        number=1 + sum(each.name == name for each in registry.versions()),
+        number=1 + sum(each == name for each, _ in registry.numbers().values()),
         manifest=bundle.manifest.model_dump(mode="json"),
         metrics={},
         run_id="",
@@ -79,6 +77,7 @@ class Fleet(ExitStack):
         super().__init__()
         self.home, self.cloud = home, Cloud.open(home)
         self.registry = self.cloud.registry
+        self.registry.make_keys(PASSPHRASE)
         self.answers, self.requests = {}, []
         self.callback(self.cloud.store.close)
         app = FastAPI()

@@ -4,13 +4,13 @@ from typing import Annotated, Literal
 
 import typer
 
-from herbx.commands.cloud import open_cloud
+from herbx.commands.cloud import existing_cloud
 from herbx.releasing import new_password
 from herbx.terminal import JsonFlag, print_json, print_table, stdout
 
 app = typer.Typer(help="Manage the console's accounts and tokens.", no_args_is_help=True)
 
-Name = Annotated[str, typer.Argument(metavar="NAME")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The account.")]
 Role = Literal["viewer", "expert", "operator", "admin"]
 
 
@@ -23,7 +23,7 @@ def add(
     """Make an account. It asks for the password; scripts set HERBX_PASSWORD."""
     from herbx_cloud import accounts
 
-    account = accounts.add(open_cloud().store, name, role, new_password(name))
+    account = accounts.add(existing_cloud().store, name, role, new_password(name))
     if as_json:
         print_json(account.model_dump(mode="json"))
     else:
@@ -35,7 +35,7 @@ def list_(as_json: JsonFlag = False) -> None:
     """Each account and its role."""
     from herbx_cloud import accounts
 
-    found = accounts.list_accounts(open_cloud().store)
+    found = accounts.list_accounts(existing_cloud().store)
     if as_json:
         print_json([each.model_dump(mode="json") for each in found])
     else:
@@ -48,7 +48,7 @@ def role(name: Name, role: Annotated[Role, typer.Argument(case_sensitive=False)]
     """Change an account's role, for its open sessions and its tokens too."""
     from herbx_cloud import accounts
 
-    accounts.set_role(open_cloud().store, name, role)
+    accounts.set_role(existing_cloud().store, name, role)
     stdout.print(f"{name} is now {role}.")
 
 
@@ -57,7 +57,7 @@ def password(name: Name) -> None:
     """Set a new password, which ends the account's sessions and tokens."""
     from herbx_cloud import accounts
 
-    accounts.set_password(open_cloud().store, name, new_password(name))
+    accounts.set_password(existing_cloud().store, name, new_password(name))
     stdout.print(f"{name} has a new password, and no session or token.")
 
 
@@ -66,7 +66,7 @@ def disable(name: Name) -> None:
     """Shut an account out at once. Its name stays on its labels and approvals."""
     from herbx_cloud import accounts
 
-    accounts.set_enabled(open_cloud().store, name, False)
+    accounts.set_enabled(existing_cloud().store, name, False)
     stdout.print(f"{name} is disabled.")
 
 
@@ -75,7 +75,7 @@ def enable(name: Name) -> None:
     """Let a disabled account sign in again."""
     from herbx_cloud import accounts
 
-    accounts.set_enabled(open_cloud().store, name, True)
+    accounts.set_enabled(existing_cloud().store, name, True)
     stdout.print(f"{name} is enabled.")
 
 
@@ -88,7 +88,7 @@ def token(
     """Print a new token for a script. It has the account's role, and is shown only once."""
     from herbx_cloud import accounts
 
-    stdout.print(accounts.make_token(open_cloud().store, name, purpose, days))
+    stdout.print(accounts.make_token(existing_cloud().store, name, purpose, days))
 
 
 @app.command()
@@ -96,7 +96,7 @@ def tokens(as_json: JsonFlag = False) -> None:
     """Each token that still works."""
     from herbx_cloud import accounts
 
-    found = [each.model_dump(mode="json") for each in accounts.list_tokens(open_cloud().store)]
+    found = [each.model_dump(mode="json") for each in accounts.list_tokens(existing_cloud().store)]
     if as_json:
         print_json(found)
     else:
@@ -108,5 +108,5 @@ def revoke(token_id: Annotated[str, typer.Argument(metavar="TOKEN_ID")]) -> None
     """End a token, by the id that `herbx account tokens` shows."""
     from herbx_cloud import accounts
 
-    accounts.revoke_token(open_cloud().store, token_id)
+    accounts.revoke_token(existing_cloud().store, token_id)
     stdout.print(f"Token {token_id} is revoked.")

@@ -1,6 +1,7 @@
 """`herbx model`: versions, their approval and recall, the ledger and the signing keys."""
 
 import re
+import shlex
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,6 +10,7 @@ import typer
 
 from herbx.releasing import (
     NameArgument,
+    OnlyArgument,
     VersionArgument,
     actor,
     ask_secret,
@@ -32,11 +34,14 @@ class Key(str, Enum):
 
 
 @app.command("list")
-def list_(name: Annotated[str | None, typer.Argument()] = None, as_json: JsonFlag = False) -> None:
+def list_(name: OnlyArgument = None, as_json: JsonFlag = False) -> None:
     """Each version, with the scores that were measured when it was trained."""
     versions = open_cloud().registry.versions(name)
     if as_json:
         print_json([each.model_dump(mode="json") for each in versions])
+        return
+    if not versions:
+        stdout.print("There is no version yet: run herbx train.")
         return
     rows = []
     for each in versions:
@@ -116,6 +121,8 @@ def approve(
     cloud = open_cloud()
     registry = cloud.registry
     version = registry.version(name, number)
+    if version.state == "recalled":
+        raise RefusedError(f"{version} was recalled, for good: train a new version")
     secret = passphrase(registry)
     assessment = assess(cloud, version)
     if not as_json:
@@ -125,8 +132,9 @@ def approve(
         approved = assessment.model_copy(update={"candidate": registry.version(name, number)})
         print_json(approved.model_dump(mode="json"))
     else:
-        stdout.print(f"Approved {version}. Release it with herbx rollout start.")
-    registry.mirror(version.name)
+        following = shlex.join(["herbx", "rollout", "start", version.name, str(version.number)])
+        stdout.print(f"Approved {version}.\nNext: {following}")
+    registry.mirror()  # Other changes take a running cloud, which mirrors them.
 
 
 @app.command()
@@ -145,7 +153,7 @@ def recall(
     if version.state != "recalled":
         registry.recall([version.sha256], actor(), reason, passphrase(registry))
     lots = [lot.model_dump() for lot in lots_judged_by(cloud, version)]
-    stable = next((each for each in registry.versions(name) if each.state == "stable"), None)
+    stable = registry.stable(version.name)
     if as_json:
         print_json({"sha256": version.sha256, "stable": stable and stable.number, "lots": lots})
     else:
@@ -154,15 +162,18 @@ def recall(
         stdout.print(f"It judged {len(lots)} of the lots uploaded so far.")
         if lots:
             print_table(list(JudgedLot.model_fields), [list(lot.values()) for lot in lots])
-    registry.mirror(version.name)
 
 
 @app.command()
-def attach(engine: Annotated[Path, typer.Argument(metavar="ENGINE_FILE")]) -> None:
+def attach(
+    engine: Annotated[
+        Path, typer.Argument(metavar="ENGINE_FILE", help="From a station's agent/models/engines/.")
+    ],
+) -> None:
     """Approve a TensorRT engine that one station built, for all with the same hardware."""
     registry = open_cloud().registry
     named = re.fullmatch(r"([0-9a-f]{64})\.([a-z0-9.-]+)\.engine", engine.name)
-    version = registry.by_hash().get(named[1]) if named else None
+    version = registry.by_hash([named[1]]).get(named[1]) if named else None
     if named is None or version is None:
         raise RefusedError(
             f"{engine.name} does not name a version: keep the name that the station gave it, "
@@ -176,10 +187,11 @@ def attach(engine: Annotated[Path, typer.Argument(metavar="ENGINE_FILE")]) -> No
 def ledger(as_json: JsonFlag = False) -> None:
     """Who did what and why. It fails if the record has been tampered with."""
     registry = open_cloud().registry
-    entries, versions = registry.ledger(), registry.by_hash()
+    entries = registry.ledger()
     if as_json:
         print_json([each.model_dump(mode="json") for each in entries])
         return
+    versions = {each.sha256: each for each in registry.versions()}
     rows = (
         (
             each.sequence,
@@ -206,6 +218,7 @@ def renew() -> None:
 def rotate_key(key: Key) -> None:
     """Replace a signing key. It needs the root key, and stations follow by themselves."""
     registry = open_cloud().registry
+    registry.root_bytes()  # Refuses, before any question, if there is no key to replace.
     root = ask_secret("HERBX_ROOT_PASSPHRASE", "The root key's passphrase")
     if key is Key.online:
         other = passphrase(registry)

@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from herbx.releasing import NameArgument, ReasonOption, VersionArgument, actor, open_cloud
+from herbx.releasing import (
+    NameArgument,
+    OnlyArgument,
+    ReasonOption,
+    VersionArgument,
+    actor,
+    open_cloud,
+    version_number,
+)
 from herbx.terminal import JsonFlag, print_json, print_table, stdout
 from herbx_protocol.errors import RefusedError
 
@@ -15,7 +23,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Roll approved versions out to stations, and back.", no_args_is_help=True)
 
-DeviceArgument = Annotated[str, typer.Argument(metavar="DEVICE")]
+DeviceArgument = Annotated[
+    str, typer.Argument(metavar="DEVICE", help="Its id in herbx device list.")
+]
 _LISTED_STATIONS = 30
 
 
@@ -31,10 +41,14 @@ def start(
     ] = None,
     wave: Annotated[
         list[str] | None,
-        typer.Option(metavar="WHO", help="A share such as 10%, or a site. [default: 5% 25% 100%]"),
+        typer.Option(
+            metavar="WHO", help="A share such as 10%, or a site; repeat it. [default: 5% 25% 100%]"
+        ),
     ] = None,
-    min_trays: Annotated[int, typer.Option(min=1, help="For each wave.")] = 10,
-    min_lots: Annotated[int, typer.Option(min=2, max=20, help="For each wave.")] = 3,
+    min_trays: Annotated[int, typer.Option(min=1, help="That a wave must judge to advance.")] = 10,
+    min_lots: Annotated[
+        int, typer.Option(min=2, max=20, help="That those trays must come from.")
+    ] = 3,
     max_reversed: Annotated[
         int, typer.Option(min=1, max=100, help="The percentage of verdicts that may be reversed.")
     ] = 25,
@@ -52,11 +66,10 @@ def start(
     limits = Limits(min_trays=min_trays, min_lots=min_lots, reversed=max_reversed / 100)
     rollouts.start(cloud, version, waves, limits, actor())
     _report(cloud, version.name, as_json)
-    cloud.registry.mirror(version.name)
 
 
 @app.command()
-def status(name: Annotated[str | None, typer.Argument()] = None, as_json: JsonFlag = False) -> None:
+def status(name: OnlyArgument = None, as_json: JsonFlag = False) -> None:
     """What each station should run and does run, and what a rollout is waiting for."""
     cloud = open_cloud()
     _report(cloud, name and cloud.registry.version(name).name, as_json)
@@ -81,9 +94,22 @@ def advance(name: NameArgument, reason: ReasonOption = "", as_json: JsonFlag = F
 
 
 @app.command()
-def rollback(name: NameArgument, reason: ReasonOption = "", as_json: JsonFlag = False) -> None:
+def rollback(
+    name: NameArgument,
+    number: Annotated[
+        int | None,
+        typer.Option(
+            "--from",
+            metavar="VERSION",
+            parser=version_number,
+            help="The version to take away. It is refused if that has gone already.",
+        ),
+    ] = None,
+    reason: ReasonOption = "",
+    as_json: JsonFlag = False,
+) -> None:
     """End the rollout or, if there is none, return to the version before."""
-    _steer(name, "roll back", reason, as_json)
+    _steer(name, "roll back", reason, as_json, number)
 
 
 @app.command()
@@ -116,15 +142,15 @@ def unpin(
     _report(cloud, name, as_json)
 
 
-def _steer(name: str, action: "Action", reason: str, as_json: bool) -> None:
+def _steer(
+    name: str, action: "Action", reason: str, as_json: bool, number: int | None = None
+) -> None:
     from herbx_cloud import rollouts
 
     cloud = open_cloud()
     name = cloud.registry.version(name).name
-    rollouts.steer(cloud, name, action, actor(), reason)
+    rollouts.steer(cloud, name, action, actor(), reason, number)
     _report(cloud, name, as_json)
-    if action in ("advance", "roll back"):
-        cloud.registry.mirror(name)
 
 
 def _report(cloud: "Cloud", name: str | None, as_json: bool) -> None:

@@ -17,6 +17,7 @@ from herbx_cloud.console import (
     fleet,
     lots,
     models,
+    models_api,
     people,
     reference,
     review,
@@ -37,6 +38,7 @@ ROUTERS = [
     fleet.router,
     people.router,
     models.router,
+    models_api.router,
     lots.router,
     reference.router,
 ]

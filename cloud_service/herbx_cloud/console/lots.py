@@ -34,6 +34,7 @@ def lots_page(request: Request, _me: Viewer, wanted: Wanted, cloud: TheCloud) ->
         page_size=lots.PAGE,
         sites=lots.sites(cloud.store),
         suppliers=suppliers,
+        recalled=cloud.registry.recalled(),
         months=[date(year, month + 1, 1) for year, month in numbers],
     )
 
@@ -46,7 +47,8 @@ def lot_page(request: Request, _me: Viewer, lot_id: LotId, cloud: TheCloud) -> R
         marked = [seed for seed in seeds if seed.pending or seed.finding]
     except RefusedError as error:
         missing = str(error)
-    version = cloud.registry.by_hash().get(stored.record.model.sha256)
+    sha256 = stored.record.model.sha256
+    version = cloud.registry.by_hash([sha256]).get(sha256)
     return page(request, "lot.html", stored=stored, marked=marked, missing=missing, version=version)
 
 
@@ -59,14 +61,17 @@ def search(_me: Viewer, wanted: Wanted, cloud: TheCloud) -> lots.Found:
 @router.get("/api/lots.csv", response_class=Response)
 def export(_me: Viewer, wanted: Wanted, cloud: TheCloud) -> Response:
     """Every lot that matches, for a spreadsheet."""
+    sheet = lots.spreadsheet(cloud.store, wanted, cloud.registry.recalled())
     saved = {"Content-Disposition": 'attachment; filename="lots.csv"'}
-    return Response(lots.spreadsheet(cloud.store, wanted), 200, saved, MEDIA_TYPES["csv"])
+    return Response(sheet, 200, saved, MEDIA_TYPES["csv"])
 
 
 @router.get("/api/lots/{lot_id}/report.{form}", response_class=Response)
 def report(_me: Viewer, lot_id: LotId, form: Format, cloud: TheCloud) -> Response:
     """A lot's report, as `html`, `json`, or `csv` with a row for each seed."""
-    made = lot_report.report(cloud.store, lots.find(cloud.store, lot_id), pictures=form == "html")
+    stored = lots.find(cloud.store, lot_id)
+    recalled = stored.record.model.sha256 in cloud.registry.recalled()
+    made = lot_report.report(cloud.store, stored, pictures=form == "html", recalled=recalled)
     headers = {
         "Content-Security-Policy": _REPORT_POLICY,
         "Content-Disposition": f'inline; filename="lot-{lot_id[:8]}.{form}"',

@@ -1,90 +1,31 @@
-"""Versions, their gates, retraining and rollouts. What takes seconds runs as a job."""
+"""The pages of models, versions and the ledger. Their buttons call `models_api`."""
 
-import threading
 from operator import attrgetter
-from typing import Annotated, Any
 from urllib.parse import quote, urlsplit
 
-from fastapi import APIRouter, Depends, HTTPException, Request, Response
-from pydantic import BaseModel, Field, JsonValue
+from fastapi import APIRouter, HTTPException, Request, Response
 
 from herbx_cloud import rollouts
-from herbx_cloud.accounts import Account
 from herbx_cloud.cloud import Cloud
-from herbx_cloud.console.access import Operator, TheCloud, Viewer, try_secret
-from herbx_cloud.console.jobs import Job, Jobs, Output
+from herbx_cloud.console.access import TheCloud, Viewer
+from herbx_cloud.console.models_api import TheJobs, TheVersion, training
 from herbx_cloud.console.rendering import page
 from herbx_cloud.pool.pools import Pool
-from herbx_protocol.errors import RefusedError
-from herbx_registry.health import Limits
-from herbx_registry.ledger import Entry
-from herbx_registry.registry import Version, mlflow_name
-from herbx_trainer.recipe import Recipe, recipe_names
-from herbx_vision.pages import N_
+from herbx_registry.catalogue import Version, mlflow_name
+from herbx_trainer.recipe import recipe_names
 
-router = APIRouter(tags=["Models"])
-Reason = Annotated[str, Field(max_length=2000)]
+router = APIRouter(include_in_schema=False)
+_LEDGER_ROWS = 200
 _FIELD_COUNTS = ("specimens", "reversed", "referred_by_candidate", "referred_by_stable")
 
 
-class Approval(BaseModel, extra="forbid"):
-    passphrase: str
-    override: Reason = ""
-
-
-class Recall(BaseModel, extra="forbid"):
-    passphrase: str
-    reason: Reason
-
-
-class Release(BaseModel, extra="forbid"):
-    everywhere: bool = False
-    shadow: str | None = None
-    waves: str = Field(default="", description="Sites or shares, with commas between.")
-    min_trays: int = Field(default=10, ge=1)
-    min_lots: int = Field(default=3, ge=2, le=20)
-    max_reversed: int = Field(default=25, ge=1, le=100, description="A percentage of verdicts.")
-
-
-class Steering(BaseModel, extra="forbid"):
-    name: str
-    action: rollouts.Action
-    reason: Reason = ""
-
-
-class TrainingRequest(BaseModel, extra="forbid"):
-    name: str
-    recipe: str = Field(default="default", pattern=r"^[a-z0-9-]+$")  # Never a file's path.
-    seed: int = Field(default=0, ge=0, lt=2**31)
-
-
-class Training(BaseModel):
-    job: Job
-    output: Output
-
-
-def _jobs(request: Request) -> Jobs:
-    jobs: Jobs = request.app.state.jobs
-    return jobs
-
-
-def _version(sha256: str, cloud: TheCloud) -> Version:
-    if (version := cloud.registry.by_hash().get(sha256)) is None:
-        raise HTTPException(404)
-    return version
-
-
-TheJobs = Annotated[Jobs, Depends(_jobs)]
-TheVersion = Annotated[Version, Depends(_version)]
-
-
-@router.get("/models", include_in_schema=False)
+@router.get("/models")
 def models_page(
     request: Request, me: Viewer, cloud: TheCloud, jobs: TheJobs, name: str | None = None
 ) -> Response:
-    versions = cloud.registry.versions()
+    trained = {each for each, _ in cloud.registry.numbers().values()}
     pools = [pool.name for pool in Pool.every(cloud.store)]
-    names = sorted({*pools, *(each.name for each in versions)})
+    names = sorted({*pools, *trained})
     if name is not None and name not in names:
         raise HTTPException(404)
     name = name or next(iter(names), "")
@@ -96,7 +37,7 @@ def models_page(
         "models.html",
         names=names,
         name=name,
-        versions=[each for each in reversed(versions) if each.name == name],
+        versions=cloud.registry.versions(name)[::-1] if name in trained else [],
         progress=progress,
         field={count: sum(map(attrgetter(count), seen)) for count in _FIELD_COUNTS},
         differing=[seed for each in reports for seed in each.disagreements][:24],
@@ -108,146 +49,28 @@ def models_page(
     )
 
 
-@router.get("/models/ledger", include_in_schema=False)
+@router.get("/models/ledger")
 def ledger_page(request: Request, _me: Viewer, cloud: TheCloud) -> Response:
-    entries, versions = cloud.registry.ledger(), cloud.registry.by_hash()
-    return page(request, "ledger.html", entries=entries, versions=versions)
+    entries = cloud.registry.ledger()
+    shown = entries[: -_LEDGER_ROWS - 1 : -1]
+    versions = cloud.registry.by_hash(each.sha256 for each in shown if each.sha256)
+    return page(request, "ledger.html", shown=shown, count=len(entries), versions=versions)
 
 
-@router.get("/models/{sha256}", include_in_schema=False)
+@router.get("/models/{sha256}")
 def version_page(
     request: Request, _me: Viewer, version: TheVersion, cloud: TheCloud, jobs: TheJobs
 ) -> Response:
-    siblings = cloud.registry.versions(version.name)
     return page(
         request,
         "version.html",
         version=version,
-        stable=next((each for each in siblings if each.state == "stable"), None),
+        stable=cloud.registry.stable(version.name),
         job=jobs.latest("compare", version.sha256),
         judged=rollouts.lots_judged_by(cloud, version) if version.state == "recalled" else None,
         mlflow=_mlflow_link(cloud, version),
         local_mlflow=None if cloud.settings.mlflow_uri else cloud.folder / "mlflow" / "mlflow.db",
     )
-
-
-@router.get("/api/versions")
-def list_versions(_me: Viewer, cloud: TheCloud, name: str | None = None) -> list[Version]:
-    """Each version, with its state, lineage and scores."""
-    return cloud.registry.versions(name)
-
-
-@router.get("/api/versions/{sha256}/comparison")
-def comparison(_me: Viewer, version: TheVersion, jobs: TheJobs) -> Job | None:
-    """The latest run of the gates. Once it has ended, `result.refused` says why an approval
-    failed, and `result.assessment` is what `herbx model compare --json` prints."""
-    return jobs.latest("compare", version.sha256)
-
-
-@router.post("/api/versions/{sha256}/comparison", status_code=202)
-def compare(me: Operator, version: TheVersion, cloud: TheCloud, jobs: TheJobs) -> None:
-    """Start running the gates, against the stable version."""
-    jobs.start("compare", version.sha256, me.name, lambda _: _assess(cloud, version, me, None))
-
-
-@router.post("/api/versions/{sha256}/approval", status_code=202)
-def approve(
-    request: Request, me: Operator, version: TheVersion, given: Approval, cloud: TheCloud
-) -> None:
-    """Start running the gates on today's pool, and sign the version if none blocks it, or if
-    `override` gives a reason. Follow it at the version's comparison."""
-    _check_passphrase(request, cloud, me, given.passphrase)
-    jobs = _jobs(request)
-    jobs.start("compare", version.sha256, me.name, lambda _: _assess(cloud, version, me, given))
-
-
-@router.post("/api/versions/{sha256}/rollout", status_code=204)
-def roll_out(me: Operator, version: TheVersion, how: Release, cloud: TheCloud) -> None:
-    """Release an approved version in waves (by default 5%, 25%, 100%), or everywhere at once."""
-    named = [each for each in how.waves.split(",") if each.strip()]
-    if how.everywhere and (how.shadow or named):
-        raise RefusedError(N_("Choose either waves or every station at once."))
-    waves = [] if how.everywhere else rollouts.read_waves(cloud, version.name, how.shadow, named)
-    limits = Limits(min_trays=how.min_trays, min_lots=how.min_lots, reversed=how.max_reversed / 100)
-    rollouts.start(cloud, version, waves, limits, me.name)
-    _mirror(cloud, version.name)
-
-
-@router.post("/api/versions/{sha256}/recall")
-def recall(
-    request: Request, me: Operator, version: TheVersion, given: Recall, cloud: TheCloud
-) -> list[rollouts.JudgedLot]:
-    """Take a version off every station for good. Answers with the lots that it judged."""
-    _check_passphrase(request, cloud, me, given.passphrase)
-    cloud.registry.recall([version.sha256], me.name, given.reason, given.passphrase)
-    _mirror(cloud, version.name)
-    return rollouts.lots_judged_by(cloud, version)
-
-
-@router.get("/api/rollouts")
-def list_rollouts(_me: Viewer, cloud: TheCloud) -> list[rollouts.Progress]:
-    """For each model, what every station should run and does run."""
-    return rollouts.progress(cloud)
-
-
-@router.post("/api/rollouts", status_code=204)
-def steer(me: Operator, how: Steering, cloud: TheCloud) -> None:
-    """The action is `pause`, `resume`, `advance` or `roll back`."""
-    name = cloud.registry.version(how.name).name
-    rollouts.steer(cloud, name, how.action, me.name, how.reason)
-    _mirror(cloud, name)
-
-
-@router.get("/api/ledger")
-def ledger(_me: Viewer, cloud: TheCloud) -> list[Entry]:
-    """Who did what to the releases. It fails if the record has been tampered with."""
-    return cloud.registry.ledger()
-
-
-@router.get("/api/training")
-def training(_me: Viewer, jobs: TheJobs, name: str) -> Training | None:
-    """The latest training of a model that was started here."""
-    job = jobs.latest("train", name)
-    return Training(job=job, output=jobs.output(job.id)) if job else None
-
-
-@router.post("/api/training", status_code=202)
-def train(me: Operator, wanted: TrainingRequest, cloud: TheCloud, jobs: TheJobs) -> None:
-    """Start training a candidate on the model's pool, with a built-in recipe."""
-    Recipe.load(wanted.recipe)
-    options = [f"--recipe={wanted.recipe}", f"--seed={wanted.seed}"]
-    jobs.train(Pool.open(cloud.store, wanted.name).name, options, me.name)
-
-
-def _assess(cloud: Cloud, version: Version, me: Account, approval: Approval | None) -> JsonValue:
-    from herbx_cloud.approval import assess  # A cloud that never compares loads no runtime.
-
-    assessment = assess(cloud, version)
-    result: dict[str, Any] = {"assessment": assessment.model_dump(mode="json"), "refused": None}
-    if approval is not None:
-        gates, registry = assessment.gates, cloud.registry
-        try:
-            registry.approve(version, gates, me.name, approval.passphrase, approval.override)
-            _mirror(cloud, version.name)
-        except RefusedError as error:
-            result["refused"] = str(error)
-    return result
-
-
-def _check_passphrase(request: Request, cloud: Cloud, me: Account, passphrase: str) -> None:
-    guesser = f"{me.name}'s passphrase"  # Apart from the password, or signing in would forgive it.
-    try_secret(request, guesser)
-    try:
-        cloud.registry.check_passphrase(passphrase)
-    except RefusedError as error:
-        if error.__cause__ is None:
-            raise
-        raise RefusedError(N_("The passphrase is wrong.")) from error
-    try_secret(request, guesser, succeeded=True)
-
-
-def _mirror(cloud: Cloud, name: str) -> None:
-    threading.Thread(target=cloud.registry.mirror, args=[name], daemon=True).start()
 
 
 def _mlflow_link(cloud: Cloud, version: Version) -> str:

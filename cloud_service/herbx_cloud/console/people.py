@@ -21,7 +21,9 @@ class NewAccount(BaseModel, extra="forbid"):
 class AccountChange(BaseModel, extra="forbid"):
     role: Role | None = None
     enabled: bool | None = None
-    password: str | None = Field(default=None, min_length=accounts.MIN_PASSWORD)
+    password: str | None = Field(
+        default=None, min_length=accounts.MIN_PASSWORD, max_length=accounts.MAX_PASSWORD
+    )
 
 
 class PasswordChange(BaseModel, extra="forbid"):

@@ -8,7 +8,7 @@ from fastapi.responses import RedirectResponse
 
 from herbx_cloud import accounts
 from herbx_cloud.console.access import TheCloud, Viewer, cookie_name, try_secret
-from herbx_cloud.console.rendering import NAVIGATION, page
+from herbx_cloud.console.rendering import page
 from herbx_vision.pages import N_
 
 public = APIRouter(include_in_schema=False)
@@ -63,4 +63,4 @@ def sign_out(request: Request, cloud: TheCloud, _me: Viewer) -> Response:
 def home(me: Viewer) -> Response:
     """Each person starts at their own work."""
     start = {"expert": "/review", "viewer": "/lots"}.get(me.role, "/models")
-    return RedirectResponse(start if start in NAVIGATION else "/account", 303)
+    return RedirectResponse(start, 303)

@@ -139,6 +139,7 @@ def test_a_token_lasts_until_it_is_revoked_expires_or_its_account_changes(app, c
     for enabled in (False, True):
         admin.patch("/api/accounts/operator", json={"enabled": enabled})
         assert second.get("/api/me").status_code == owner.get("/api/me").status_code == 401
+    assert admin.patch("/api/accounts/a%00", json={"role": "viewer"}).status_code == 400
     assert "last admin" in admin.patch("/api/accounts/admin", json={"role": "viewer"}).text
 
     with cloud.store.write() as connection:
@@ -158,7 +159,7 @@ def test_init_makes_an_admin_only_with_a_chosen_password_and_a_restore_keeps_it(
     def run(*words):
         return CliRunner().invoke(herbx, words, catch_exceptions=False).stdout
 
-    monkeypatch.setenv("HERBX_APPROVAL_PASSPHRASE", "passphrase")
+    monkeypatch.setenv("HERBX_APPROVAL_PASSPHRASE", "a long passphrase")
     run("cloud", "init")
     assert accounts.list_accounts(cloud.store) == []
     monkeypatch.setenv("HERBX_PASSWORD", "short")

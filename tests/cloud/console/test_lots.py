@@ -19,6 +19,7 @@ from tests.support import records
 from tests.support.bundles import colour_bundle, tray
 from tests.support.cloud import admit, new_cloud
 from tests.support.console import client
+from tests.support.releases import PASSPHRASE
 from tests.support.services import new_database
 
 
@@ -80,3 +81,12 @@ def test_the_clouds_report_is_the_stations_once_every_tray_has_arrived(tmp_path)
     assert http.get(f"/api/lots/{lot.id}/report.html").text.count("data:image/jpeg") == 4
     again = http.get(f"/api/lots/{lot.id}/report.json").json()["trays"][0]
     assert again == {"photo": None} | original.trays[0].record.model_dump(mode="json")
+
+    def warnings():
+        pages = ("/lots", f"/api/lots/{lot.id}/report.html")
+        [row] = csv.DictReader(io.StringIO(http.get("/api/lots.csv").text))
+        return ["Recalled model" in http.get(page).text for page in pages], row["model_recalled"]
+
+    assert warnings() == ([False, False], "False")
+    cloud.registry.recall([lot.model.sha256], "operator", "a drill", PASSPHRASE)
+    assert warnings() == ([True, True], "True")

@@ -18,7 +18,7 @@ from tests.support.services import wait_for
 
 @pytest.fixture
 def fleet(tmp_path, monkeypatch):
-    monkeypatch.setattr(Registry, "mirror", lambda self, name: None)
+    monkeypatch.setattr(Registry, "mirror", lambda self: None)
     monkeypatch.setenv("HERBX_CLOUD_GATES__MIN_SPECIMENS", "5")
     with Fleet(tmp_path / "home") as fleet:
         yield fleet
