@@ -60,8 +60,11 @@ class Settings(BaseSettings):
             key = name.removeprefix(prefix).partition("__")[0].lower()
             if name.startswith(prefix) and key not in cls.model_fields:
                 raise RefusedError(f"{name} is not a setting: correct it or unset it")
+        table = read_toml(path) if path.exists() else {}
+        if hidden := [key for key in table if key.startswith("_")]:  # Pydantic's own switches.
+            raise RefusedError(f"{path}: {hidden[0]}: unknown name")
         try:
-            return cls(**read_toml(path) if path.exists() else {})
+            return cls(**table)
         except ValidationError as error:
             raise RefusedError(f"{path} or {prefix}*: {describe(error.errors())}") from error
         except SettingsError as error:

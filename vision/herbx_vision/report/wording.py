@@ -1,1 +1,0 @@
-from herbx_vision.wording import *  # noqa: F403
