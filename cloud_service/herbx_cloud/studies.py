@@ -11,9 +11,10 @@ from contextlib import closing
 from pathlib import Path
 
 from herbx_cloud.cloud import Cloud
+from herbx_cloud.pool.filing import path_text
 from herbx_cloud.pool.fingerprints import duplicate_pairs, photo_fingerprints
 from herbx_cloud.pool.freezing import freeze
-from herbx_cloud.pool.importing import import_folder, path_text
+from herbx_cloud.pool.importing import import_folder
 from herbx_cloud.pool.pools import Pool
 from herbx_protocol.errors import RefusedError
 from herbx_store.store import Store

@@ -1,18 +1,25 @@
 """Training batches. Each depends on the seed and its step alone, so a run can resume anywhere."""
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import Dataset
 
+from herbx_protocol.errors import RefusedError
 from herbx_protocol.manifest import Preprocessing
 from herbx_trainer.augmentation import augment, half_turn
 from herbx_trainer.recipe import Recipe
 from herbx_trainer.seeds import Seeds
+from herbx_vision.threads import across_cores, in_threads
+
+Batch = tuple[Tensor, Tensor]
+"""Crops, uint8 (n, h, w, c), and their targets."""
+
+_BURST_STEPS = 16
 
 
 def count_steps(recipe: Recipe, seeds: int) -> tuple[int, int]:
@@ -24,19 +31,39 @@ def count_steps(recipe: Recipe, seeds: int) -> tuple[int, int]:
     return per_epoch, min(steps, schedule.max_steps or steps)
 
 
-class Batches(Dataset[tuple[Tensor, Tensor]]):
-    """Item `step` is that step's crops and targets."""
+class Batches:
+    """Item `step` is that step's batch.
+
+    They are made in threads, not in torch's loader: its forked workers would share the store's
+    connections, and a Dask worker may start no process.
+    """
 
     def __init__(self, seeds: Seeds, preprocessing: Preprocessing, recipe: Recipe, seed: int):
         self._seeds, self._preprocessing = seeds, preprocessing
         self._recipe, self._seed = recipe, seed
         self.per_epoch, self._steps = count_steps(recipe, len(seeds))
-        self._order = lru_cache(maxsize=1)(self._shuffle)
+        self._order = lru_cache(maxsize=2)(self._shuffle)
 
     def __len__(self) -> int:
         return self._steps
 
-    def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
+    def feed(self, steps: range, on_gpu: bool) -> Iterator[Batch]:
+        """A GPU's are made while it works. A CPU's cores take turns at batches and at the network.
+
+        Torch's threads wait for each other at every layer, so they must not share a core.
+        """
+        if on_gpu:
+            for _, batch in in_threads(self.__getitem__, steps):
+                if isinstance(batch, RefusedError):
+                    raise batch
+                yield batch
+            return
+        threads = torch.get_num_threads()
+        burst = _BURST_STEPS if threads > 1 else 1
+        for start in range(0, len(steps), burst):
+            yield from across_cores(self.__getitem__, steps[start : start + burst], threads)
+
+    def __getitem__(self, step: int) -> Batch:
         epoch, row = divmod(step, self.per_epoch)
         turns, indices = np.divmod(self._order(epoch)[row], len(self._seeds))
         rng = np.random.default_rng([self._seed, 1, step])

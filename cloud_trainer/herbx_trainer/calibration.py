@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -30,21 +30,31 @@ def set_aside(examples: Sequence[Example], seed: int) -> tuple[list[Example], li
     """Split into seeds to learn from and seeds to calibrate on, by whole lots where it can.
 
     A class whose lots are too large for its share gives whole photos, and failing that seeds.
+    Lots can be mixed, so none is taken that would leave a class under half its seeds.
     """
+    totals = Counter(each.label for each in examples)
+    spare = Counter({label: size // 2 for label, size in totals.items()})
     chosen: set[str] = set()
-    for label, size in sorted(Counter(each.label for each in examples).items()):
+    for label, size in sorted(totals.items()):
         due = min(max(CALIBRATION_SHARE * size, min(ENOUGH_SEEDS, size / 5)), _MOST_SEEDS)
         members = [each for each in examples if each.label == label and each.unbiased]
         for unit in ("group", "photo_group", "specimen"):
             sizes = Counter(getattr(each, unit) for each in members)
-            taken, picked = 0, set()
+            contents: dict[str, list[Example]] = defaultdict(list)
+            for each in examples:
+                if each.specimen not in chosen:
+                    contents[getattr(each, unit)].append(each)
+            taken, picked, left = 0, [], spare
             for name in sorted(sizes, key=lambda name: _shuffled(name, seed)):
                 if taken < due and taken + sizes[name] <= 1.75 * due:
-                    taken += sizes[name]
-                    picked.add(name)
+                    cost = Counter(each.label for each in contents[name])
+                    if cost <= left:
+                        taken, left = taken + sizes[name], left - cost
+                        picked += contents[name]
             if taken >= 0.75 * due:
                 break
-        chosen |= {each.specimen for each in examples if getattr(each, unit) in picked}
+        spare = left
+        chosen.update(each.specimen for each in picked)
     learning = [each for each in examples if each.specimen not in chosen]
     return learning, [each for each in examples if each.specimen in chosen and each.unbiased]
 

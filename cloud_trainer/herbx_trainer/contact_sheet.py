@@ -7,16 +7,17 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageOps
 
 from herbx_protocol.errors import RefusedError
+from herbx_store.snapshots import Snapshot
 from herbx_trainer.framing import preprocessing_for, too_large
 from herbx_trainer.recipe import InputRecipe
-from herbx_trainer.seeds import Seeds, Source
+from herbx_trainer.seeds import Seeds
 from herbx_vision.inputs import to_input
 from herbx_vision.photos import read_photo
 
 _COLUMNS, _MOST, _CELL_PX, _HEADING_PX = 12, 48, 96, 28
 
 
-def contact_sheet(source: Source, recipe: InputRecipe, seedless: Sequence[Path]) -> bytes:
+def contact_sheet(source: Snapshot, recipe: InputRecipe, seedless: Sequence[Path]) -> bytes:
     """A JPEG of some training crops of each class, the photos that gave none, and clipped seeds."""
     training = [each for each in source.examples if each.split == "train"]
     preprocessing = preprocessing_for(recipe, training).model_copy(update={"channels": "rgb"})

@@ -47,7 +47,11 @@ def export(network: Exported, candidates: Pixels) -> tuple[Graph, Reference]:
     logits = network.classifier(torch.from_numpy(candidates))
     clearest = logits.log_softmax(dim=1).topk(2, dim=0).indices.flatten().unique()[:6]
     inputs = candidates[clearest.numpy()]
-    traced = _trace(network, torch.from_numpy(inputs))
+    try:
+        traced = _trace(network, torch.from_numpy(inputs))
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error).partition("\n")[0]
+        raise RefusedError(f"choose a backbone that exports to ONNX: {cause}") from error
     by_torch = Outputs(*(each.numpy() for each in network(torch.from_numpy(inputs))))
     try:
         self_test(OnnxRuntime(traced), Reference(inputs, by_torch), _TOLERANCE)

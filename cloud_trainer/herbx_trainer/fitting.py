@@ -4,17 +4,15 @@ import copy
 import ctypes
 import io
 import math
-import os
 import platform
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
-from torch.utils.data import DataLoader
 
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.manifest import Preprocessing
@@ -27,6 +25,13 @@ from herbx_vision.durable import write_durably
 
 SAVE_EVERY_S = 30.0
 _SETTLING_BATCHES = 40
+
+
+class _Hardware(NamedTuple):
+    device: torch.device
+    on_gpu: bool
+    mixed: bool
+    """Run the network in bfloat16, which has FP32's range and so needs no loss scaling."""
 
 
 @dataclass
@@ -46,7 +51,7 @@ def fit(
     checkpoint: Path | None = None,
 ) -> tuple[Classifier, list[float]]:
     """The trained network, on the CPU, and each step's loss. Resumes from `checkpoint`."""
-    device = _prepare_device()
+    device, on_gpu, mixed = _prepare_hardware()
     source, schedule = training.source, recipe.schedule
     torch.manual_seed(seed)
     network = Classifier(recipe, len(source.classes))
@@ -58,20 +63,15 @@ def fit(
     progress = _resume(checkpoint, network, optimiser)
     batches = Batches(training, preprocessing, recipe, seed)
     steps = range(len(progress.losses), len(batches))
-    on_gpu = device.type == "cuda"
-    mixed = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
-    # On a CPU the network already uses every core; a GPU needs workers to keep it fed.
-    workers = min((os.cpu_count() or 1) - 1, 12) if on_gpu else 0
-    loader = DataLoader(batches, None, sampler=steps, num_workers=workers, pin_memory=on_gpu)
     saved_s = time.monotonic()
     network.train()
-    for step, (crops, targets) in zip(steps, loader, strict=True):
+    for step, (crops, targets) in zip(steps, batches.feed(steps, on_gpu), strict=True):
         torch.manual_seed(seed << 32 | step)
         for group in optimiser.param_groups:
             group["lr"] = learning_rate(schedule, step, len(batches))
         with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
-            logits = network(crops.to(device, non_blocking=True))
-        loss = loss_of(logits.float(), targets.to(device, non_blocking=True))
+            logits = network(crops.to(device))
+        loss = loss_of(logits.float(), targets.to(device))
         optimiser.zero_grad()
         torch.autograd.backward(loss)
         optimiser.step()
@@ -83,14 +83,14 @@ def fit(
             if accuracy > progress.best_accuracy:
                 progress.best_accuracy = accuracy
                 progress.best_weights = copy.deepcopy(network.state_dict())
-        if checkpoint and time.monotonic() - saved_s >= SAVE_EVERY_S:
+        if checkpoint and (time.monotonic() - saved_s >= SAVE_EVERY_S or step == steps[-1]):
             _save(checkpoint, network, optimiser, progress)
             saved_s = time.monotonic()
         report(f"Training on the {'GPU' if on_gpu else 'CPU'}", step + 1, len(batches))
     if progress.best_weights:
         network.load_state_dict(progress.best_weights)
     if schedule.settle_norms:
-        samples = (batches[step][0] for step in range(min(len(batches), _SETTLING_BATCHES)))
+        samples = batches.feed(range(len(batches))[:_SETTLING_BATCHES], on_gpu)
         torch.optim.swa_utils.update_bn(samples, network, device)
     return network.cpu().eval(), progress.losses
 
@@ -104,14 +104,17 @@ def learning_rate(schedule: ScheduleRecipe, step: int, steps: int) -> float:
     return schedule.learning_rate * (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
 
 
-def _prepare_device() -> torch.device:
+def _prepare_hardware() -> _Hardware:
     if platform.libc_ver()[0] == "glibc":
         # By default each large tensor is mapped afresh, and page faults take a third of a step.
         libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
         libc.mallopt(trim_threshold, 1 << 30)
         libc.mallopt(mmap_threshold, 1 << 30)
     torch.backends.cudnn.deterministic = True
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if not torch.cuda.is_available():
+        return _Hardware(torch.device("cpu"), on_gpu=False, mixed=False)
+    mixed = torch.cuda.is_bf16_supported(including_emulation=False)
+    return _Hardware(torch.device("cuda"), on_gpu=True, mixed=mixed)
 
 
 @torch.no_grad()

@@ -33,6 +33,7 @@ class Novelty(nn.Module):
 
     def __init__(self, recipe: NoveltyRecipe) -> None:
         super().__init__()
+        self.views = recipe.views
         backbone = timm_backbone(recipe.backbone)
         self.normalise = Normalise(backbone.pretrained_cfg["mean"], backbone.pretrained_cfg["std"])
         self.trunk = Stages(backbone, _STRIDES)
@@ -53,12 +54,12 @@ class Novelty(nn.Module):
 
 @torch.no_grad()
 def fit_novelty(
-    recipe: NoveltyRecipe, preprocessing: Preprocessing, seeds: Seeds, seed: int, report: Report
-) -> tuple[Novelty, float]:
-    """The detector, and the distance beyond which a specimen is unfamiliar."""
-    novelty = Novelty(recipe).eval()
+    novelty: Novelty, preprocessing: Preprocessing, seeds: Seeds, seed: int, report: Report
+) -> float:
+    """Teach it the seeds. Returns the distance beyond which a specimen is unfamiliar."""
+    novelty.eval()
     rng = np.random.default_rng([seed, 2])
-    picks = rng.choice(len(seeds), recipe.views, p=seeds.balanced_chances())
+    picks = rng.choice(len(seeds), novelty.views, p=seeds.balanced_chances())
     described = []
     for start in range(0, len(picks), _BATCH):
         cutouts = [seeds.cutout(index) for index in picks[start : start + _BATCH]]
@@ -77,7 +78,7 @@ def fit_novelty(
         _distance(bank[folds == fold], *_fit_gaussian(bank[folds != fold]))
         for fold in range(_FOLDS)
     ]
-    return novelty, torch.cat(unseen).quantile(1 - REFERRED_SHARE).item()
+    return torch.cat(unseen).quantile(1 - REFERRED_SHARE).item()
 
 
 def _fit_gaussian(bank: Tensor) -> tuple[Tensor, Tensor]:

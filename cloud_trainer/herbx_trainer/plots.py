@@ -56,7 +56,7 @@ def _confidence(axes: Axes, trained: Trained) -> None:
         1 - thresholds.counterfeit, thresholds.authentic, color="0.9", zorder=0, label="referred"
     )
     axes.set(xlabel="Probability of authentic", ylabel="Seeds")
-    axes.legend()
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=3, frameon=False)
 
 
 def _loss(axes: Axes, trained: Trained) -> None:

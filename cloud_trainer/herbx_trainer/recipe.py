@@ -3,15 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    PositiveFloat,
-    PositiveInt,
-    ValidationError,
-    model_validator,
-)
+from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationError, model_validator
 
+from herbx_protocol.base import Name
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.manifest import Channels
 from herbx_vision.settings_file import Section, describe, read_toml
@@ -20,14 +14,19 @@ RECIPES = Path(__file__).parent / "recipes"
 
 Share = Annotated[float, Field(ge=0, le=1)]
 PoolName = Literal["mean", "grid", "max", "flatten"]
+_Width = Annotated[int, Field(ge=1, le=16_384)]
+_Count = Annotated[int, Field(ge=1, le=10_000_000)]
 
 
 class InputRecipe(Section):
     crop: Literal["own-extent", "window", "upsized", "downsized", "triple"] = "own-extent"
+    """How a seed is framed. Only `window` lets the network see its size."""
     size_px: int = Field(ge=32, le=1024)
-    window_px: PositiveInt = 512
+    """The side of the network's square input."""
+    window_px: _Width = 512
     """Pixels of the photo that a `window`, `upsized` or `downsized` crop covers."""
     channels: Channels = "rgb"
+    """`rgb-ge` adds grey and Canny edges to the colours."""
     min_area_px: int = Field(default=0, ge=0)
     """Seeds with a smaller box are not trained on."""
 
@@ -35,18 +34,21 @@ class InputRecipe(Section):
 class NetworkRecipe(Section):
     backbone: str
     """`five-block`, `basic-cnn`, a timm model's name, or `local-dir:FOLDER` holding one."""
-    width: PositiveFloat = 1
+    width: float = Field(default=1, gt=0, le=4)
     """Scales the channels of `five-block` and `basic-cnn`."""
-    strides: tuple[PositiveInt, ...] = ()
-    """If set, the backbone's maps at these strides are merged into one at the finest."""
+    strides: tuple[_Width, ...] = ()
+    """If set, a timm backbone's maps at these strides are merged into one at the finest."""
+    merged_channels: _Width = 256
+    """The channels of that merged map."""
     standardise: bool = False
     """Bring every seed to one contrast, instead of scaling all pixels alike."""
     frozen: tuple[str, ...] = ()
     """Layers of a timm backbone that keep their pretrained weights."""
-    merged_channels: PositiveInt = 256
     pool: PoolName = "mean"
-    hidden: tuple[PositiveInt, ...] = ()
-    dropout: tuple[Share, ...] = ()
+    """From the feature map to a vector. `grid` averages to 4 × 4 cells."""
+    hidden: tuple[_Width, ...] = Field(default=(), max_length=8)
+    """The width of each dense layer before the last."""
+    dropout: tuple[Annotated[float, Field(ge=0, lt=1)], ...] = ()
     """One rate for each hidden layer."""
 
     @model_validator(mode="after")
@@ -58,26 +60,44 @@ class NetworkRecipe(Section):
 
 class LossRecipe(Section):
     kind: Literal["cross-entropy", "focal", "class-balanced", "label-smoothing"]
+    """Each reads only its own keys of this table."""
     gamma: NonNegativeFloat = 2
+    """How strongly focal loss discounts easy seeds."""
     alpha: Share | dict[str, PositiveFloat] | None = None
     """Focal loss's weight on the counterfeit classes (the authentic has 1 − α), or one by class."""
     beta: float = Field(default=0.9999, ge=0, lt=1)
-    smoothing: Share = 0.1
+    """Class-balanced loss weighs a class of n seeds by (1 − β) / (1 − βⁿ)."""
+    smoothing: float = Field(default=0.1, ge=0, lt=1)
+    """The share of each label that label smoothing spreads over all classes."""
+
+    @model_validator(mode="after")
+    def _check_alpha(self) -> "LossRecipe":
+        if self.alpha in (0, 1):
+            raise ValueError(f"alpha = {self.alpha:g} would ignore a class: give one in between")
+        return self
 
 
 class ScheduleRecipe(Section):
     optimiser: Literal["adam", "adamw"] = "adam"
+    """`adamw` decays the weights apart from the gradient."""
     learning_rate: PositiveFloat
+    """At its peak."""
     weight_decay: NonNegativeFloat = 0
+    """As torch's optimiser of that name takes it."""
     decay: Literal["none", "cosine"] = "none"
+    """How the learning rate falls after the warm-up."""
     warmup: float = Field(default=0, ge=0, lt=1)
     """The share of the steps over which the learning rate rises."""
-    epochs: PositiveInt
-    taper_above: PositiveInt | None = None
+    epochs: int = Field(ge=1, le=100_000)
+    """Passes over the training seeds."""
+    taper_above: _Count | None = None
     """With more seeds than this, the steps grow only as the root of their number."""
-    min_steps: PositiveInt = 1
-    max_steps: PositiveInt | None = None
-    batch: int = Field(ge=2)
+    min_steps: _Count = 1
+    """A small set gets more epochs, to reach this many steps."""
+    max_steps: _Count | None = None
+    """Stop here, whatever `epochs` and `min_steps` say."""
+    batch: int = Field(ge=2, le=4096)
+    """Seeds in a step."""
     balanced: bool = False
     """Draw classes equally often, and lift small sites."""
     checkpoint: Literal["last", "best"] = "last"
@@ -90,6 +110,7 @@ class AugmentationRecipe(Section):
     half_turns: bool = False
     """Add a copy of every training seed, turned by 180°."""
     scale_jitter: float = Field(default=0, ge=0, lt=1)
+    """Scale each seed at random, by up to this share either way."""
     field: bool = False
     """Show each seed at any angle, on any tray, through any camera and an imperfect mask."""
 
@@ -97,19 +118,27 @@ class AugmentationRecipe(Section):
 class NoveltyRecipe(Section):
     backbone: str
     """A pretrained timm model, kept frozen, in whose features strangers are told from seeds."""
-    views: int = Field(default=2400, ge=100)
+    views: int = Field(default=2400, ge=100, le=100_000)
     """How many augmented training seeds describe what is familiar."""
 
 
 class Recipe(Section):
-    name: str
+    name: Name
+    """Always the file's name, without `.toml`."""
     description: str = ""
+    """Shown in a study's report."""
     input: InputRecipe
+    """What the network is shown."""
     network: NetworkRecipe
+    """A backbone, a pool and dense layers."""
     loss: LossRecipe
+    """What training minimises."""
     schedule: ScheduleRecipe
+    """The optimiser, and for how long it runs."""
     augmentation: AugmentationRecipe = AugmentationRecipe()
+    """How training seeds are varied."""
     novelty: NoveltyRecipe | None = None
+    """Without this table no stranger is spotted, and the bundle says so."""
 
     @model_validator(mode="after")
     def _check_novelty(self) -> "Recipe":
@@ -120,11 +149,7 @@ class Recipe(Section):
     @classmethod
     def load(cls, name_or_path: str) -> "Recipe":
         """A built-in recipe by name, or a TOML file, which may name a built-in as its `base`."""
-        path = (
-            Path(name_or_path)
-            if name_or_path.lower().endswith(".toml")
-            else _built_in(name_or_path)
-        )
+        path = find_toml(name_or_path, RECIPES, "recipe")
         return cls._validate(_read(path) | {"name": path.stem}, str(path))
 
     def changed(self, changes: dict[str, Any]) -> "Recipe":
@@ -145,18 +170,35 @@ class Recipe(Section):
 
 
 def recipe_names() -> list[str]:
-    return sorted(path.stem for path in RECIPES.glob("*.toml"))
+    return _names(RECIPES)
 
 
-def _built_in(name: str) -> Path:
-    if name not in recipe_names():
-        raise RefusedError(f"no recipe {name!r}: give a .toml file or one of {recipe_names()}")
-    return RECIPES / f"{name}.toml"
+def is_file_name(name_or_path: str) -> bool:
+    return name_or_path.lower().endswith(".toml")
+
+
+def find_toml(name_or_path: str, built_in: Path, kind: str) -> Path:
+    """A user's file, or the one of that name in the folder `built_in`."""
+    if is_file_name(name_or_path):
+        return Path(name_or_path)
+    if name_or_path not in (names := _names(built_in)):
+        raise RefusedError(
+            f"no {kind} {name_or_path!r}: give a .toml file or one of {', '.join(names)}"
+        )
+    return built_in / f"{name_or_path}.toml"
+
+
+def _names(folder: Path) -> list[str]:
+    return sorted(path.stem for path in folder.glob("*.toml"))
 
 
 def _read(path: Path) -> dict[str, Any]:
     fields = read_toml(path)
-    return _merge(_read(_built_in(fields.pop("base"))), fields) if "base" in fields else fields
+    if (base := fields.pop("base", None)) is None:
+        return fields
+    if base not in (names := recipe_names()):
+        raise RefusedError(f"recipe {path}: base {base!r} is not one of {', '.join(names)}")
+    return _merge(_read(RECIPES / f"{base}.toml"), {"description": f"Based on {base}."} | fields)
 
 
 def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -1,16 +1,15 @@
-"""Labelled seeds as the trainer reads them: one crop at a time, so that memory stays flat."""
+"""Labelled seeds as the trainer reads them: a few crops at a time, so that memory stays flat."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Protocol
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from herbx_protocol.manifest import Preprocessing
-from herbx_store.snapshots import Example
+from herbx_store.snapshots import Example, Snapshot
 from herbx_vision.arrays import Pixels
 from herbx_vision.cutouts import Cutout, decode_cutout
 from herbx_vision.inputs import to_input
@@ -19,34 +18,17 @@ Report = Callable[[str, int, int], None]
 """Called with a stage's name, the work done and the work in all."""
 
 _BATCH = 32
+_KEPT_CUTOUTS = 1024
+"""At most 270 MB. Training shows each seed dozens of times, and decoding is a third of that."""
 
-
-class Source(Protocol):
-    """A snapshot, or a study's fold."""
-
-    @property
-    def sha256(self) -> str: ...
-    @property
-    def name(self) -> str: ...
-    @property
-    def classes(self) -> tuple[str, ...]: ...
-    @property
-    def authentic(self) -> str: ...
-    @property
-    def synthetic(self) -> bool: ...
-    @property
-    def same_lot(self) -> bool: ...
-    @property
-    def examples(self) -> Sequence[Example]: ...
-
-    def crop(self, example: Example) -> bytes: ...
+_decoded = lru_cache(_KEPT_CUTOUTS)(decode_cutout)
 
 
 @dataclass(frozen=True, eq=False)
 class Seeds:
-    """Some of a source's examples."""
+    """Some of a snapshot's examples. Safe in threads."""
 
-    source: Source
+    source: Snapshot
     examples: Sequence[Example]
 
     def __len__(self) -> int:
@@ -62,7 +44,7 @@ class Seeds:
         return [int(n) for n in np.bincount(self.targets, minlength=len(self.source.classes))]
 
     def cutout(self, index: int) -> Cutout:
-        return decode_cutout(self.source.crop(self.examples[index]))
+        return _decoded(self.source.crop(self.examples[index]))
 
     def sample(self, most: int) -> list[int]:
         """Up to `most` indices, spread evenly over the classes and through each."""

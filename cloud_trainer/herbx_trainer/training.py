@@ -7,18 +7,20 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.manifest import Lineage, Manifest, Preprocessing, Thresholds
 from herbx_protocol.verdicts import Prediction
+from herbx_store.snapshots import Snapshot
 from herbx_trainer.calibration import ENOUGH_SEEDS, calibrate, set_aside
 from herbx_trainer.export import Exported, export
 from herbx_trainer.fitting import fit
 from herbx_trainer.framing import preprocessing_for, too_large, too_small
 from herbx_trainer.network import Classifier
-from herbx_trainer.novelty import fit_novelty
+from herbx_trainer.novelty import Novelty, fit_novelty
 from herbx_trainer.recipe import Recipe
-from herbx_trainer.seeds import Report, Seeds, Source
+from herbx_trainer.seeds import Report, Seeds
 from herbx_vision.backends import Backend
 from herbx_vision.backends.onnx_runtime import OnnxRuntime
 from herbx_vision.bundle import Bundle
@@ -39,6 +41,8 @@ class Trained:
     held_out: Seeds
     predictions: list[Prediction]
     """Of `held_out`."""
+    checkpoint: Path | None
+    """Delete it once the bundle is safe. Until then, the same call skips the training steps."""
 
     @property
     def parameters(self) -> int:
@@ -47,7 +51,7 @@ class Trained:
 
 
 def train(
-    source: Source,
+    source: Snapshot,
     recipe: Recipe,
     seed: int = 0,
     report: Report = lambda stage, done, total: None,
@@ -58,11 +62,18 @@ def train(
     preprocessing = preprocessing_for(recipe.input, learning.examples)
     run = f"{source.sha256} {recipe.model_dump_json()} {seed} {version('herbx')}"
     checkpoint = checkpoints and checkpoints / f"{hashlib.sha256(run.encode()).hexdigest()}.pt"
-    classifier, losses = fit(recipe, preprocessing, learning, calibrating, seed, report, checkpoint)
-    novelty, limit = None, None
-    if recipe.novelty:
-        known = Seeds(source, [*learning.examples, *calibrating.examples])
-        novelty, limit = fit_novelty(recipe.novelty, preprocessing, known, seed, report)
+    novelty = recipe.novelty and Novelty(recipe.novelty)  # A wrong one fails before the long part.
+    try:
+        classifier, losses = fit(
+            recipe, preprocessing, learning, calibrating, seed, report, checkpoint
+        )
+    except torch.OutOfMemoryError as error:
+        raise RefusedError(
+            f"the GPU has no room for {recipe.schedule.batch} seeds of {preprocessing.size_px} px: "
+            "stop what else uses it, or lower schedule.batch or input.size_px"
+        ) from error
+    known = Seeds(source, [*learning.examples, *calibrating.examples])
+    limit = novelty and fit_novelty(novelty, preprocessing, known, seed, report)
 
     samples = [to_input(learning.cutout(index), preprocessing) for index in learning.sample(16)]
     graph, reference = export(Exported(classifier, novelty), np.stack(samples))
@@ -95,12 +106,10 @@ def train(
         ),
     )
     bundle = Bundle.seal(manifest, graph, reference)
-    if checkpoint:
-        checkpoint.unlink(missing_ok=True)
-    return Trained(bundle, losses, classifier, held_out, predictions)
+    return Trained(bundle, losses, classifier, held_out, predictions, checkpoint)
 
 
-def _divide(source: Source, recipe: Recipe, seed: int) -> tuple[Seeds, Seeds, Seeds]:
+def _divide(source: Snapshot, recipe: Recipe, seed: int) -> tuple[Seeds, Seeds, Seeds]:
     """Seeds to learn from, to calibrate on and to test on."""
     usable = [
         each
@@ -121,16 +130,15 @@ def _divide(source: Source, recipe: Recipe, seed: int) -> tuple[Seeds, Seeds, Se
 
 def _calibrate(backend: Backend, seeds: Seeds, preprocessing: Preprocessing) -> Thresholds:
     """On each seed as it lay and with its other end first, which steadies a small set."""
-    logits = np.empty((len(seeds), 2, len(seeds.source.classes)), np.float32)
-    for index in range(len(seeds)):
-        crop = to_input(seeds.cutout(index), preprocessing)
-        logits[index] = backend.run(np.stack([crop, crop[::-1, ::-1]])).logits
+    logits = [np.empty((0, len(seeds.source.classes)), np.float32)]
+    for crops in seeds.inputs(preprocessing):
+        both = np.stack([crops, crops[:, ::-1, ::-1]], axis=1)
+        logits.append(backend.run(both.reshape(-1, *crops.shape[1:])).logits)
     authentic = seeds.source.classes.index(seeds.source.authentic)
-    flat = logits.reshape(-1, logits.shape[-1])
-    return calibrate(flat, seeds.targets.repeat(2), seeds.counts, authentic)
+    return calibrate(np.concatenate(logits), seeds.targets.repeat(2), seeds.counts, authentic)
 
 
-def _caveats(source: Source, recipe: Recipe, calibrating: Seeds) -> tuple[str, ...]:
+def _caveats(source: Snapshot, recipe: Recipe, calibrating: Seeds) -> tuple[str, ...]:
     caveats = []
     if min(calibrating.counts) < ENOUGH_SEEDS:
         caveats.append(

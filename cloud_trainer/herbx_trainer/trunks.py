@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import timm
 import torch
 from torch import Tensor, nn
 
@@ -28,7 +27,9 @@ def build_trunk(recipe: NetworkRecipe, channels: int, pretrained: bool = True) -
         try:
             backbone.get_submodule(name).requires_grad_(False)
         except AttributeError as error:
-            raise RefusedError(f"{recipe.backbone} has no layer {name!r} to freeze") from error
+            raise RefusedError(
+                f"{recipe.backbone} has no layer {name!r}: correct network.frozen, or set it to []"
+            ) from error
     layers = _Merged(backbone, recipe) if recipe.strides else _Final(backbone)
     if channels != 3:
         return Trunk(layers, (0.5,), (0.25,))
@@ -36,16 +37,24 @@ def build_trunk(recipe: NetworkRecipe, channels: int, pretrained: bool = True) -
 
 
 def timm_backbone(name: str, channels: int = 3, pretrained: bool = True) -> Any:
+    """Weights that were fetched once are used with no word to the hub."""
+    import timm  # Over a second, which the papers' own networks can spare.
+    from huggingface_hub import try_to_load_from_cache
+
     if not name.startswith("local-dir:") and not timm.is_model(name):
         raise RefusedError(
             f"no backbone {name!r}: use five-block, basic-cnn or a timm model's name"
         )
     try:
-        return timm.create_model(name, pretrained=pretrained, in_chans=channels, num_classes=0)
+        options: dict[str, Any] = {"in_chans": channels, "num_classes": 0}
+        if timm.is_model(name) and (config := timm.get_pretrained_cfg(name)) and config.hf_hub_id:
+            file = try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
+            options["pretrained_cfg_overlay"] = {"file": file} if isinstance(file, str) else None
+        return timm.create_model(name, pretrained=pretrained, **options)
     except OSError as error:
         cause = str(error).partition("\n")[0]
         raise UnavailableError(f"cannot fetch the weights of {name}: {cause}") from error
-    except RuntimeError as error:
+    except (RuntimeError, ValueError) as error:
         raise RefusedError(f"backbone {name!r} does not suit: {error}") from error
 
 

@@ -40,6 +40,7 @@ def test_a_folder_becomes_a_registered_bundle_and_stays_in_the_pool(tmp_path, he
     assert second["version"] == 2
     assert second["lineage"]["snapshot"] == Bundle.open(out).manifest.lineage.snapshot
     assert second["audit"]["specimens"] == 24
+    assert not any((herbx_home / "cloud" / "checkpoints").iterdir())
 
 
 def test_an_output_that_cannot_be_written_is_refused_before_training(tmp_path):

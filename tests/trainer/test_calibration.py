@@ -60,3 +60,12 @@ def test_calibration_takes_whole_lots_or_else_whole_photos(lots, unit):
 
 def test_seeds_picked_for_being_hard_never_calibrate():
     assert set_aside(examples(10, unbiased=False), seed=0)[1] == []
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_mixed_lot_that_holds_a_whole_rare_class_is_left_to_learn_from(seed):
+    common = [each for each in examples(10) if each.label == "a"]
+    rare = [each._replace(group="a-0") for each in examples(10) if each.label == "b"][:18]
+    learning, calibrating = set_aside(common + rare, seed)
+    assert {each.label for each in calibrating} == {"a", "b"}
+    assert sum(each.label == "b" for each in learning) >= 9

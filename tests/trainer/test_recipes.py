@@ -49,14 +49,17 @@ def test_a_users_recipe_changes_only_what_it_names(tmp_path):
     path.write_text('\ufeffbase = "five-block"\r\n[schedule]\r\nepochs = 80\r\n', "utf-8")
     recipe = Recipe.load(str(path))
     assert (recipe.name, recipe.schedule.epochs, recipe.schedule.batch) == ("longer", 80, 16)
-    assert recipe.loss.kind == "cross-entropy"
+    assert (recipe.loss.kind, recipe.description) == ("cross-entropy", "Based on five-block.")
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ('base = "default"\n[schedule]\nepoch = 3', "schedule.epoch: unknown name"),
-        ('base = "defualt"', "no recipe 'defualt'"),
+        ('base = "defualt"', "base 'defualt' is not one of basic-cnn, "),
+        ('base = ["default"]', "is not one of"),
+        ('base = "default"\n[loss]\nalpha = 1', "would ignore a class"),
+        ('base = "default"\n[schedule]\nbatch = 1_000_000', "schedule.batch: .* 4096"),
         ('base = "default"\n[input]\nchannels = "grey"', "needs rgb input"),
         ('base = "default"\n[network]\nhidden = [8]', "as many dropout rates"),
         ("[input", "not valid TOML"),

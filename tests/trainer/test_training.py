@@ -2,12 +2,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from herbx_protocol.errors import RefusedError
 from herbx_trainer import fitting
 from herbx_trainer.batches import Batches
 from herbx_trainer.framing import preprocessing_for
+from herbx_trainer.recipe import Recipe
 from herbx_trainer.training import train
+from herbx_trainer.trunks import timm_backbone
 from herbx_vision.labelled_folders import whole_seeds
 from herbx_vision.model import Model
 from tests.support.bundles import tray
@@ -57,11 +60,58 @@ def test_a_seed_gives_one_model_even_if_the_run_is_killed(tmp_path, monkeypatch)
         train(rendered_source(), BRIEF, 1, die_at_seven, tmp_path)
     resumed = train(rendered_source(), BRIEF, 1, die_at_seven, tmp_path).bundle
     assert steps == list(range(1, 10))
-    assert list(tmp_path.iterdir()) == []
     whole = train(rendered_source(), BRIEF, 1).bundle
     assert resumed.graph == whole.graph
     assert resumed.manifest.thresholds == whole.manifest.thresholds
     assert train(rendered_source(), BRIEF, 2).bundle.graph != whole.graph
+
+
+def test_a_finished_run_that_was_not_registered_takes_no_step_again(tmp_path):
+    first, stages = train(rendered_source(), BRIEF, checkpoints=tmp_path), []
+    again = train(rendered_source(), BRIEF, 0, lambda stage, *_: stages.append(stage), tmp_path)
+    assert again.bundle.graph == first.bundle.graph
+    assert not any(stage.startswith("Training") for stage in stages)
+    assert list(tmp_path.iterdir()) == [first.checkpoint]
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_batches_made_in_threads_are_each_steps_own(on_gpu, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    seeds, steps = rendered_source().seeds("train"), range(5, 25)
+    batches = Batches(seeds, preprocessing_for(BRIEF.input, seeds.examples), BRIEF, 0)
+    for step, fed in zip(steps, batches.feed(steps, on_gpu), strict=True):
+        assert all(map(torch.equal, fed, batches[step]))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_mixed_precision_learns_and_exports(device, monkeypatch):
+    """On the CPU too, so that what is written for a GPU runs where there is none."""
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    hardware = fitting._Hardware(torch.device(device), on_gpu=True, mixed=True)
+    monkeypatch.setattr(fitting, "_prepare_hardware", lambda: hardware)
+    recipe = quick_recipe(input={"size_px": 32}, schedule={"checkpoint": "best"})
+    assert train(coloured(red=40, green=40), recipe).bundle.manifest.held_out.accuracy == 1
+
+
+def test_a_damaged_crop_stops_the_feed_to_a_gpu():
+    source = coloured(red=20, green=20)
+    source.crops["0"], seeds = b"damaged", source.seeds("train")
+    batches = Batches(seeds, preprocessing_for(BRIEF.input, seeds.examples), BRIEF, 0)
+    with pytest.raises(RefusedError, match="not a crop"):
+        list(batches.feed(range(len(batches)), on_gpu=True))
+
+
+def test_a_wrong_stranger_detector_is_refused_before_any_step():
+    with pytest.raises(RefusedError, match="no backbone 'mobilnet'"):
+        train(rendered_source(), BRIEF.changed({"novelty": {"backbone": "mobilnet"}}), 0, None)
+
+
+def test_weights_once_fetched_need_no_network(monkeypatch):
+    name = Recipe.load("default").network.backbone
+    fetched = timm_backbone(name).conv_stem.weight
+    monkeypatch.setattr("timm.models._hub.hf_hub_download", None)
+    assert torch.equal(timm_backbone(name).conv_stem.weight, fetched)
 
 
 def test_test_seeds_shape_nothing_but_the_scores():

@@ -1,6 +1,5 @@
 """`herbx study`: recipes × folds × random seeds, side by side in one report."""
 
-import os
 from datetime import timedelta
 from functools import partial
 from itertools import groupby
@@ -38,7 +37,8 @@ def study(
         bool, Option("--reduced", help="Cut the papers' recipes down for a CPU.")
     ] = False,
     jobs: Annotated[
-        int | None, Option(min=1, help="Local worker processes. By default, one a core.")
+        int | None,
+        Option(min=1, help="Local processes. By default one a core, or one with a GPU."),
     ] = None,
     dask: Annotated[
         str | None, Option(metavar="tcp://HOST:PORT", help="Run on this Dask scheduler's workers.")
@@ -59,12 +59,12 @@ def study(
     given = {"recipes": recipe, "folds": folds, "seeds": seeds, "scales": None if shifts else ()}
     design = Preset.load(preset, {key: each for key, each in given.items() if each is not None})
     cloud = Cloud.open(home())
-    if not estimate:
-        out.mkdir(parents=True, exist_ok=True)
-    pool = dask_workers(dask) if dask else local_workers(jobs or os.cpu_count() or 1)
+    pool = dask_workers(dask) if dask else local_workers(jobs)
     with progress_bars() as report:
         with pool as workers:
             plan = plan_study(design, folders, external or [], authentic, out, reduced, report)
+            if not estimate:
+                out.mkdir(parents=True, exist_ok=True)
             for note in plan.notes:
                 stderr.print(note)
             left, seconds = len(plan.untrained()), round(plan.estimate_s(workers))

@@ -44,6 +44,7 @@ def train(
     from herbx_cloud.pool.importing import import_folder
     from herbx_cloud.pool.pools import Pool
     from herbx_protocol.lots import folded
+    from herbx_trainer.contact_sheet import contact_sheet
     from herbx_trainer.recipe import Recipe
     from herbx_vision.durable import write_durably
 
@@ -62,14 +63,13 @@ def train(
                     f"{pool.name}'s authentic class is {pool.authentic}, not {authentic}"
                 )
         snapshot = freeze(pool)
-
-        # Torch takes seconds to import, so it waits until the input is known to be good.
-        from herbx_cloud.candidates import train_candidate
-        from herbx_trainer.contact_sheet import contact_sheet
-
         sheet = contact_sheet(snapshot, method.input, seedless)
         write_durably(sheet_path := cloud.folder / "contact-sheet.jpg", sheet)
         stderr.print(f"Check the crops in {sheet_path}")
+
+        # Torch takes seconds to import, so it waits until the input is known to be good.
+        from herbx_cloud.candidates import train_candidate
+
         candidate = train_candidate(cloud, snapshot, method, seed, report, {sheet_path.name: sheet})
     if out:
         write_durably(out, candidate.bundle.content)

@@ -1,48 +1,41 @@
-"""Folds that no lot, duplicate or second face straddles. Each carries its own crops."""
+"""Folds that no lot, duplicate or second face straddles. Each is a snapshot with its own crops."""
 
 import hashlib
-import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from herbx_protocol.errors import RefusedError
+from herbx_store.packs import pack_key
 from herbx_store.snapshots import Example, Snapshot
 from herbx_trainer.study.sets import INTERNAL, SeedSet
 
 _HELD_OUT_PARTS = 5
 
 
-@dataclass(frozen=True, eq=False)
-class Fold:
-    """A `Source` that can be sent to a worker which shares no disk."""
+@dataclass(frozen=True)
+class MemoryObjects:
+    """A store that can be sent to a worker which shares no disk."""
 
-    name: str
-    classes: tuple[str, ...]
-    authentic: str
-    synthetic: bool
-    same_lot: bool
-    examples: Sequence[Example]
-    crops: Mapping[str, bytes]
-    """By their hashes."""
+    contents: dict[str, bytes]
 
-    @cached_property
-    def sha256(self) -> str:
-        header = (self.name, self.classes, self.authentic, self.synthetic, self.same_lot)
-        rows = [(*each[:-1], each.place.sha256) for each in self.examples]
-        return hashlib.sha256(json.dumps([header, rows]).encode()).hexdigest()
+    def put(self, key: str, content: bytes) -> None:
+        self.contents[key] = content
 
-    def crop(self, example: Example) -> bytes:
-        return self.crops[example.place.sha256]
+    def get(self, key: str, start: int = 0, length: int | None = None) -> bytes:
+        return self.contents[key][start : None if length is None else start + length]
+
+    def keys(self, prefix: str = "") -> Iterator[str]:
+        return (key for key in self.contents if key.startswith(prefix))
 
 
 def make_folds(
     snapshot: Snapshot, count: int, sets: Sequence[SeedSet]
-) -> list[tuple[Fold, list[SeedSet]]]:
+) -> list[tuple[Snapshot, list[SeedSet]]]:
     """Each fold with what it is scored on. A single fold keeps the snapshot's own split."""
     examples, same_lot = snapshot.examples, snapshot.same_lot
-    crops = {each.place.sha256: snapshot.crop(each) for each in examples}
+    keys = {pack_key(each.place.pack) for each in examples}
+    packs = MemoryObjects({key: snapshot.objects.get(key) for key in keys})
     divisions = [examples]
     if count > 1:
         places = deal(examples, count)
@@ -53,12 +46,12 @@ def make_folds(
         ]
     # A photo that gave no seed has nothing to leak, and each fold answers for its share of them.
     lost = [seed.key for seed in sets[0].seeds if not seed.crop]
-    header = (snapshot.name, snapshot.classes, snapshot.authentic, snapshot.synthetic, same_lot)
     folds = []
     for at, division in enumerate(divisions):
         tested = {each.place.sha256 for each in division if each.split == "test"}
         tested.update(lost[at :: count if count > 1 else _HELD_OUT_PARTS])
-        folds.append((Fold(*header, division, crops), [_held_out(each, tested) for each in sets]))
+        fold = replace(snapshot, same_lot=same_lot, examples=division, objects=packs)
+        folds.append((fold, [_held_out(each, tested) for each in sets]))
     return folds
 
 

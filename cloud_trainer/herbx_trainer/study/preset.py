@@ -9,58 +9,61 @@ from pydantic import Field, PositiveFloat, ValidationError
 
 from herbx_protocol.errors import RefusedError
 from herbx_store.snapshots import Example
-from herbx_trainer.recipe import Recipe, Share
+from herbx_trainer.recipe import Recipe, Share, find_toml, is_file_name
 from herbx_vision.settings_file import Section, describe, read_toml
 from herbx_vision.synthetic.camera import Camera
 
-_HERE = Path(__file__).parent
+PRESETS = Path(__file__).parent / "presets"
+
+_REDUCED = PRESETS.with_name("reduced.toml")
 _WINDOW_ROOM = 1.25
 """A reduced window over the longest seed: it still fits at 120% scale."""
 
 
 class OtherCamera(Section):
-    """The fields of `Camera`. The defaults are a cheap camera under a warm lamp."""
+    """The defaults are a cheap camera under a warm lamp."""
 
     white_balance: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (1.08, 1.0, 0.88)
+    """Gains on red, green and blue."""
     gamma: PositiveFloat = 1.2
+    """Above 1 darkens the middle tones."""
     blur_px: float = Field(default=1.0, ge=0, le=20)
-    noise: float = Field(default=4.0, ge=0)
+    """The Gaussian's sigma, in pixels of the photo."""
+    noise: float = Field(default=4.0, ge=0, le=255)
+    """The standard deviation, in levels of 255."""
     jpeg_quality: int = Field(default=70, ge=1, le=100)
+    """Lower is blockier."""
 
 
 class Preset(Section):
     description: str = ""
-    recipes: tuple[str, ...] = Field(min_length=1)
-    alphas: tuple[Share, ...] = ()
+    """A note for whoever reads the file."""
+    recipes: tuple[str, ...] = Field(min_length=1, max_length=100)
+    """Built-in names, or `.toml` files relative to the preset's."""
+    alphas: tuple[Share, ...] = Field(default=(), max_length=100)
     """If set, each recipe with focal loss runs once for every α."""
     folds: int = Field(default=1, ge=1, le=100)
     """1 holds out the fifth that `herbx train` would."""
     seeds: int = Field(default=1, ge=1, le=100)
-    scales: tuple[Annotated[float, Field(ge=0.1, le=2)], ...] = (0.6, 1.0, 1.2)
+    """How many random seeds each recipe runs with on each fold."""
+    scales: tuple[Annotated[float, Field(ge=0.1, le=2)], ...] = Field(
+        default=(0.6, 1.0, 1.2), max_length=20
+    )
+    """The simulated camera shoots at each of these. With none it is off."""
     camera: OtherCamera = OtherCamera()
+    """The simulated camera."""
 
     @classmethod
     def load(cls, name_or_path: str, changes: dict[str, Any]) -> "Preset":
         """A built-in preset by name, or a TOML file, whose recipe files lie relative to it."""
-        built_in = {path.stem: path for path in sorted(_HERE.glob("presets/*.toml"))}
-        path = (
-            Path(name_or_path)
-            if name_or_path.lower().endswith(".toml")
-            else built_in.get(name_or_path)
-        )
-        if path is None:
-            raise RefusedError(
-                f"no preset {name_or_path!r}: give a .toml file or one of {list(built_in)}"
-            )
+        path = find_toml(name_or_path, PRESETS, "preset")
         try:
             preset = cls.model_validate(read_toml(path) | changes)
         except ValidationError as error:
             raise RefusedError(f"preset {name_or_path}: {describe(error.errors())}") from error
         if "recipes" in changes:
             return preset
-        named = (
-            str(path.parent / at) if at.lower().endswith(".toml") else at for at in preset.recipes
-        )
+        named = (str(path.parent / at) if is_file_name(at) else at for at in preset.recipes)
         return preset.model_copy(update={"recipes": tuple(named)})
 
     def load_recipes(self) -> list[Recipe]:
@@ -86,7 +89,7 @@ def reduced(recipe: Recipe, examples: Sequence[Example]) -> Recipe:
 
     The black margin goes first, so that the few pixels left are spent on the seed.
     """
-    changes = read_toml(_HERE / "reduced.toml").get(recipe.network.backbone.partition(".")[0])
+    changes = read_toml(_REDUCED).get(recipe.network.backbone.partition(".")[0])
     if changes is None or recipe.input.crop == "own-extent":
         return recipe
     lengths = [max(each.box.width, each.box.height) for each in examples]

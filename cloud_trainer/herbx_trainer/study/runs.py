@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from herbx_store.snapshots import Snapshot
 from herbx_trainer.recipe import Recipe
-from herbx_trainer.study.folds import Fold
 from herbx_trainer.study.outcomes import Outcomes
 from herbx_trainer.study.sets import SeedSet
 from herbx_trainer.study.work import Cost
@@ -27,7 +27,7 @@ class Scored:
 
     seeds: SeedSet
     outcomes: Outcomes
-    fold: Fold
+    fold: Snapshot
 
     @cached_property
     def called(self) -> NDArray[np.str_]:
@@ -65,7 +65,7 @@ class Run:
     recipe: Recipe
     fold_number: int
     seed: int
-    fold: Fold
+    fold: Snapshot
     sets: Sequence[SeedSet]
     root: Path
 

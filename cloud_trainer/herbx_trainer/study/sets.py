@@ -14,11 +14,12 @@ from herbx_protocol.verdicts import Box, Reason
 from herbx_trainer.seeds import Report
 from herbx_vision.arrays import Pixels
 from herbx_vision.cutouts import cut, encode_cutout
-from herbx_vision.labelled_folders import LabelledPhoto, in_threads, read_seeds
+from herbx_vision.labelled_folders import LabelledPhoto, read_seeds
 from herbx_vision.locate import locate
 from herbx_vision.photos import read_photo
 from herbx_vision.quality import FrameRefusedError, check_frame
 from herbx_vision.synthetic.camera import Camera
+from herbx_vision.threads import in_threads
 
 INTERNAL = "internal"
 _MIN_OVERLAP = 0.5

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import cv2
 
+from herbx_store.snapshots import Snapshot
 from herbx_trainer.framing import preprocessing_for
 from herbx_trainer.recipe import Recipe
 from herbx_trainer.seeds import Seeds
-from herbx_trainer.study.folds import Fold
 from herbx_trainer.study.outcomes import Outcomes, judge, latency_ms
 from herbx_trainer.study.sets import SeedSet
 from herbx_vision.backends.onnx_runtime import OnnxRuntime
@@ -30,7 +30,7 @@ class Cost(NamedTuple):
 
 
 def train_bundle(
-    fold: Fold, recipe: Recipe, seed: int, checkpoints: Path | None
+    fold: Snapshot, recipe: Recipe, seed: int, checkpoints: Path | None
 ) -> tuple[bytes, Cost]:
     from herbx_trainer.training import train
 
@@ -40,6 +40,8 @@ def train_bundle(
         training_s = time.perf_counter() - started_s
         bundle = trained.bundle
         latency = latency_ms(OnnxRuntime(bundle.graph, threads=1), bundle.reference.inputs)
+    if trained.checkpoint:
+        trained.checkpoint.unlink(missing_ok=True)
     return bundle.content, Cost(trained.parameters, latency, training_s)
 
 
@@ -50,7 +52,7 @@ def score_bundle(content: bytes, sets: Sequence[SeedSet]) -> list[Outcomes]:
         return [judge(backend, bundle.manifest, each) for each in sets]
 
 
-def time_run(fold: Fold, recipe: Recipe, scored: int) -> float:
+def time_run(fold: Snapshot, recipe: Recipe, scored: int) -> float:
     """Seconds that a run will take on this worker, from a few real steps on a small batch."""
     from herbx_trainer.batches import count_steps
     from herbx_trainer.calibration import set_aside

@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from herbx_protocol.errors import UnavailableError
+from herbx_vision.threads import CORES
 
 _WAIT_S = 30
 _RESUME = "finished runs are kept, so run the same command again"
@@ -23,7 +24,8 @@ class Workers(NamedTuple):
 
 
 @contextmanager
-def local_workers(slots: int) -> Iterator[Workers]:
+def local_workers(slots: int | None) -> Iterator[Workers]:
+    slots = slots or _usual_slots()
     context = multiprocessing.get_context("spawn")
     lifeline, held = context.Pipe(duplex=False)
     executor = ProcessPoolExecutor(slots, context, _end_with, (lifeline,))
@@ -57,6 +59,13 @@ def dask_workers(address: str) -> Iterator[Workers]:
                 yield Workers(client.get_executor(pure=False), len(client.nthreads()), False)
             except (distributed.KilledWorker, distributed.CancelledError, TimeoutError) as error:
                 raise UnavailableError(f"the Dask cluster failed ({error}): {_RESUME}") from error
+
+
+def _usual_slots() -> int:
+    """One for each core, but one alone with a GPU, whose memory several runs would exhaust."""
+    import torch
+
+    return 1 if torch.cuda.is_available() else CORES
 
 
 def _end_with(lifeline: Connection) -> None:

@@ -7,10 +7,10 @@ from PIL import Image
 from herbx_cloud.studies import plan_study
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.verdicts import Box
+from herbx_store.snapshots import Snapshot
 from herbx_trainer.recipe import Recipe
 from herbx_trainer.study import tables
 from herbx_trainer.study.driver import Study
-from herbx_trainer.study.folds import Fold
 from herbx_trainer.study.outcomes import central_spread, judge, localisation
 from herbx_trainer.study.preset import OtherCamera, Preset
 from herbx_trainer.study.runs import Run
@@ -88,7 +88,7 @@ def known(tmp_path):
         cutout = Cutout(np.full((32, 32, 3), colour, np.uint8), np.full((32, 32), 255, np.uint8))
         seeds.append(Seed(str(at), str(at), label, Box(0, 0, side, side), encode_cutout(cutout)))
     seed_set = SeedSet("internal", seeds)
-    fold = Fold(red, bundle.manifest.classes, red, True, True, (), {})
+    fold = Snapshot(red, bundle.manifest.classes, red, True, True, (), None)
     run = Run(Recipe.load("default"), 1, 0, fold, [seed_set], tmp_path)
     run.folder.mkdir()
     run.keep_outcomes([judge(OnnxRuntime(bundle.graph), bundle.manifest, seed_set)])
