@@ -3,7 +3,7 @@ UV := .tools/bin/uv
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test chaos lint
+.PHONY: install demo test bench chaos lint reference
 
 install: $(INSTALLED)
 
@@ -11,7 +11,10 @@ demo: install
 	$(BIN)/herbx demo
 
 test: install
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_ARGS)
+
+bench: install
+	$(BIN)/python -m benchmarks.table $(BENCH_ARGS)
 
 chaos: install
 	$(BIN)/python -m tests.chaos $(CHAOS_ARGS)
@@ -21,6 +24,9 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: install
+	$(BIN)/python -m scripts.reference
 
 $(UV):
 	python3 -m venv .tools

@@ -1,6 +1,6 @@
-"""The off-the-shelf way to the same answer, for `benchmarks.inspection`, which runs it.
+"""The off-the-shelf way to the same answer, for `peers`, which runs it.
 
-For each line on standard input it judges FOLDER/tray.jpg, and prints how many seeds it found. It
+It judges the photo that each line of standard input names, and prints how many seeds it found. It
 is given every advantage: a threshold that suits this tray, one batch, and no check for strangers.
 """
 
@@ -14,17 +14,9 @@ from plantcv import plantcv as pcv
 from pytorch_grad_cam import GradCAMPlusPlus
 from scipy import ndimage
 
+from benchmarks.table.autograd import ChannelsFirst
 from herbx_trainer.network import Classifier
 from herbx_trainer.recipe import Recipe
-
-
-class ChannelsFirst(torch.nn.Module):
-    def __init__(self, network: Classifier) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, planes: torch.Tensor) -> torch.Tensor:
-        return self.network(planes.permute(0, 2, 3, 1))
 
 
 def crops_of(path: Path, size_px: int) -> list[np.ndarray]:
@@ -40,13 +32,13 @@ def crops_of(path: Path, size_px: int) -> list[np.ndarray]:
     return crops
 
 
-def main(folder: Path) -> None:
+def main(weights: Path) -> None:
     recipe = Recipe.load("default")
     network = Classifier(recipe, 2, pretrained=False)
-    network.load_state_dict(torch.load(folder / "weights.pt", weights_only=True))
+    network.load_state_dict(torch.load(weights, weights_only=True))
     explainer = GradCAMPlusPlus(ChannelsFirst(network).eval(), [network.trunk])
-    for _ in sys.stdin:
-        crops = np.stack(crops_of(folder / "tray.jpg", recipe.input.size_px))
+    for line in sys.stdin:
+        crops = np.stack(crops_of(Path(line.strip()), recipe.input.size_px))
         heatmaps = explainer(torch.from_numpy(crops).permute(0, 3, 1, 2).float(), targets=None)
         explainer.outputs.softmax(dim=1)
         print(len(heatmaps), flush=True)

@@ -1,24 +1,8 @@
-"""Time every page of the console, with a million specimens and 1,000 devices.
+"""A year of a fleet's records, with a rollout under way and a recall, written in bulk."""
 
-python -m benchmarks.console [--specimens N] [--devices N]
-
-Each page is fetched from `herbx cloud up`, once to compile its template and then five times.
-The slowest of the five must be under 300 ms. It takes SQLite, a rollout under way and a recall.
-"""
-
-import argparse
-import json
-import os
 import random
-import statistics
-import sys
-import tempfile
-import time
 from datetime import timedelta
-from pathlib import Path
-from subprocess import PIPE
 
-import httpx2
 from sqlalchemy import select
 
 from herbx_cloud import rollouts
@@ -44,13 +28,10 @@ from herbx_vision.cutouts import encode_cutout
 from herbx_vision.model import Model
 from tests.support import records
 from tests.support.bundles import colour_bundle, tray
-from tests.support.cloud import new_cloud
-from tests.support.console import PASSWORD, account
 from tests.support.releases import PASSPHRASE, approved
 from tests.support.review import said
-from tests.support.services import running
 
-SEEDS_PER_TRAY, TRAYS_PER_LOT, TARGET_MS = 50, 4, 300
+SEEDS_PER_TRAY, TRAYS_PER_LOT = 50, 4
 rng = random.Random(0)
 
 
@@ -155,38 +136,3 @@ def fill(cloud: Cloud, specimens: int, device_count: int) -> list[str]:
         "/review/lots?q=L-1",
         "/api/review/queue",
     ]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--specimens", type=int, default=1_000_000)
-    parser.add_argument("--devices", type=int, default=1000)
-    arguments, worst_ms = parser.parse_args(), 0.0
-    with tempfile.TemporaryDirectory() as scratch:
-        cloud = new_cloud(Path(scratch))
-        paths = fill(cloud, arguments.specimens, arguments.devices)
-        print(f"{arguments.specimens:,} specimens, {arguments.devices:,} devices")
-        print(f"{'ms':<50}{'first':>8}{'median':>8}{'slowest':>8}")
-        command = [sys.executable, "-m", "herbx", "cloud", "up", "--json"]
-        with (
-            running(command, env=os.environ | {"HERBX_HOME": scratch}, stdout=PIPE) as up,
-            httpx2.Client(trust_env=False, timeout=60) as http,
-        ):
-            http.base_url = json.loads(up.stdout.readline())["console"]
-            http.post("/login", data={"name": account(cloud, "admin"), "password": PASSWORD})
-            for path in paths:
-                times_ms = []
-                for _ in range(6):
-                    started_s = time.perf_counter()
-                    http.get(path, follow_redirects=True).raise_for_status()
-                    times_ms.append((time.perf_counter() - started_s) * 1000)
-                first, *rest = times_ms
-                figures = first, statistics.median(rest), max(rest)
-                print(f"{path[:48]:<50}" + "".join(f"{each:8.0f}" for each in figures), flush=True)
-                worst_ms = max(worst_ms, *rest)
-    print(f"The slowest page took {worst_ms:.0f} ms, against a target of {TARGET_MS} ms.")
-    sys.exit(worst_ms >= TARGET_MS)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,91 @@
+"""The console, and the commands of the pool and the fleet, on a cloud that has been in use."""
+
+import json
+import shutil
+from functools import partial
+
+from benchmarks.table.full_cloud import fill
+from benchmarks.table.inputs import Inputs
+from benchmarks.table.results import Section
+from benchmarks.table.station import signed_in
+from benchmarks.table.timing import Shell, median, once, peak_mb
+from herbx_cloud.pool.freezing import freeze
+from herbx_cloud.pool.pools import Pool
+from tests.support.cloud import new_cloud
+
+
+def measure(inputs: Inputs) -> Section:
+    sizes = ("2,000 seeds, 2 stations", "100,000, 100", "1,000,000, 1,000")
+    section = Section("A cloud in use, a tenth labelled", sizes)
+    for specimens in section.each_size(2000, 100_000, 1_000_000):
+        shell = Shell(section, inputs.folder / f"fleet-{specimens}")
+        cloud = new_cloud(shell.home)
+        pages = fill(cloud, specimens, max(2, specimens // 1000))
+        with (
+            shell.cloud("`cloud up`, until it is ready") as (pid, url),
+            signed_in(cloud, url) as get,
+        ):
+            for page in pages:
+                fetched = median(partial(get, page), runs=3)._replace(peak_mb=peak_mb(pid))
+                section.record(f"The slowest of {len(pages)} pages", "console", fetched)
+            exported = median(partial(get, "/api/lots.csv"), runs=3)
+            section.record("Every lot as CSV", "console", exported)
+        _pool(shell)
+        frozen = once(partial(freeze, Pool.open(cloud.store, "red")))
+        section.record("Freeze a snapshot, as `train` does", "", frozen)
+        shell("Export the labelled seeds", "pool export", "exported")
+        _fleet(shell)
+        shell("Back up", "cloud backup", "backup")
+        cloud.store.close()
+        shutil.rmtree(shell.home)
+    return section
+
+
+def _pool(shell: Shell) -> None:
+    short = partial(shell, "`pool`: each other command")
+    shell("`pool status`", "pool status")
+    shell("List every lot", "pool lots")
+    short("pool hold-out", "L-1")
+    short("pool label-lot", "L-2", "green", "--pure")
+    seed = json.loads(short("pool specimens", "--lot", "L-3", "--limit", 1, "--json"))["id"]
+    short("pool label", "red", seed)
+    short("pool history", seed)
+    short("pool undo")
+    short("pool queue")
+    short("pool accuracy")
+    short("pool create", "red", "green", "--authentic", "red")
+    shell("Write a sheet of every seed", "pool specimens", "--csv", "all.csv")
+    with (shell.home / "all.csv").open() as sheet:
+        ids = [line.split(",")[0] for line in sheet][1::100]
+    (shell.home / "some.csv").write_text("specimen,label\n" + ",red\n".join([*ids, ""]))
+    shell("Import labels for a hundredth of them", "pool import-labels", "some.csv")
+    short("pool undo")
+
+
+def _fleet(shell: Shell) -> None:
+    shell("List every tray", "cloud trays")
+    short = partial(shell, "`device`, `cloud status`, `set-aside`: each")
+    short("cloud status")
+    short("cloud set-aside")
+    short("device list")
+    first, second, *_ = (each["id"] for each in shell.json(None, "device list"))
+    short("device drift")
+    short("device new-baseline", first)
+    short("device rotate-key", first)
+    short("device revoke", second)
+
+    short = partial(shell, "`rollout`: each command")
+    short("rollout status")
+    short("rollout pin", "red", 1, first)
+    short("rollout unpin", "red", first)
+    short("rollout resume", "red")
+    short("rollout pause", "red")
+    short("rollout rollback", "red")
+    short("rollout start", "red", 2, "--wave", "10%")
+    short("rollout advance", "red")
+
+    short = partial(shell, "`model list`, `show`, `ledger`")
+    short("model list")
+    short("model show", "red", 1)
+    short("model ledger")
+    shell("Recall a version", "model recall", "red", 2, "--reason", "a benchmark")

@@ -1,0 +1,61 @@
+"""One lot, from its trays to its report."""
+
+import json
+from functools import partial
+from pathlib import Path
+
+import herbx
+from benchmarks.table.inputs import Inputs
+from benchmarks.table.results import Section
+from benchmarks.table.station import Station, serving_station, signed_in
+from benchmarks.table.timing import Shell, median, once, peak_mb
+from tests.support.agents import drain
+
+_WHOLE, _REPORT = "Photos to a decision and its report", "The report alone"
+
+
+def measure(inputs: Inputs) -> Section:
+    section = Section("A lot, of 50 seeds a tray", ("1 tray", "10", "100"))
+    shell, model = Shell(section, inputs.folder / "lot"), herbx.load(inputs.model_file)
+    for count in section.each_size(1, 10, 100):
+        trays = inputs.trays(count)
+        judged = once(
+            lambda trays=trays: model.inspect_lot(trays).save_report(shell.home / "r.html")
+        )
+        section.record(_WHOLE, "Python", judged)
+        shell(_WHOLE, "inspect", *trays, "--model", inputs.model_file, "--report", "r.html")
+    with serving_station(shell, inputs) as station:
+        shell(None, "agent pin", "inspector")
+        for count in section.each_size(1, 10, 100):
+            _at_a_station(shell, station, inputs.trays(count), model.name)
+    return section
+
+
+def _at_a_station(shell: Shell, station: Station, trays: list[Path], claim: str) -> None:
+    section, name, signed = shell.section, f"L-{len(trays)}", ("--inspector", "inspector")
+    short = partial(shell, "`lot open`, `list`, `show`, `amend`, `explain`, `check`, `close`")
+    details = ("--supplier", "S", "--claim", claim, "--sacks", 1, "--limit", "2%", *signed)
+    lot_id = json.loads(short("lot open", name, *details, "--json"))["id"]
+    shell("Add every tray, uploading meanwhile", "lot add", name, *trays)
+    drain(station.client)
+
+    def fetch(path: str) -> None:
+        station.request("GET", path)
+
+    seed = f"/screen/lots/{lot_id}/seeds/{len(trays)}/1"
+    for path in ("/", "/screen/lots", f"/screen/lots/{lot_id}", seed):
+        section.record("The screen's slowest page", "station API", median(partial(fetch, path)))
+    for form in ("json", "csv", "html"):
+        report = median(partial(fetch, f"/lots/{lot_id}/report?format={form}"), runs=3)
+        section.record(_REPORT, "station API", report._replace(peak_mb=peak_mb(station.pid)))
+    shell(_REPORT, "lot report", name, "report.html")
+    with signed_in(station.cloud, station.console_url) as console:
+        report = median(partial(console, f"/api/lots/{lot_id}/report.html"), runs=3)
+        section.record(_REPORT, "console", report)
+    short("lot list")
+    short("lot show", name)
+    short("lot amend", name, "1.1", "--as", "authentic", "--reason", "a ridge", *signed)
+    short("lot explain", name, "1.1", "seed.png")
+    short("lot close", name, *signed)
+    short("lot check", trays[0], "--known", "authentic")
+    short("lot check", "--restart")

@@ -1,0 +1,42 @@
+"""A folder of labelled photos, from import to an approved model."""
+
+from functools import partial
+from pathlib import Path
+
+from benchmarks.table.inputs import KINDS, Inputs
+from benchmarks.table.results import SMALL, USUAL, Section
+from benchmarks.table.timing import Shell, once
+from herbx_vision.labelled_folders import read_seeds
+from herbx_vision.photo_files import find_photos
+from herbx_vision.threads import in_threads
+
+_CUT_SHORT = 'base = "default"\n[schedule]\nmax_steps = 10\n'
+
+
+def measure(inputs: Inputs) -> Section:
+    section = Section("Labelled photos of one seed", ("60 photos", "200", "2,000"))
+    (recipe := inputs.folder / "cut-short.toml").write_text(_CUT_SHORT)
+    model, authentic = ("--model", inputs.model_file), ("--authentic", KINDS[0])
+    for count in section.each_size(60, 200, 2000):
+        folder = inputs.class_folders(count)
+        shell = Shell(section, inputs.folder / f"pool-{count}")
+        shell("Import", "pool import", folder, *authentic)
+        floor = once(partial(_read_all, folder, count))
+        section.record("Floor: read, locate and cut", "", floor, section.rows["Import", "command"])
+        shell("Import them again", "pool import", folder, *authentic)
+        shell("Inspect", "inspect", folder, *model, "--json")
+        shell("Evaluate", "evaluate", folder, *model)
+        shell("Audit", "audit", folder, *model)
+        shell("Train, export, audit and register, cut to 10 steps", "train", "--recipe", recipe)
+        if section.size == USUAL:
+            shell("The same with the whole default recipe", "train")
+        shell("Run the gates", "model compare", KINDS[0], 1)
+        shell("Approve and sign", "model approve", KINDS[0], 1, "--override", "a benchmark")
+        if section.size == SMALL:
+            shell("Estimate a study", "study", folder, *authentic, "--reduced", "--estimate")
+    return section
+
+
+def _read_all(folder: Path, count: int) -> None:
+    found = sum(len(seeds) for _, seeds in in_threads(read_seeds, find_photos([folder])))
+    assert found >= 0.95 * count, f"{found} seeds in {count} photos"
