@@ -1,5 +1,6 @@
 """The `herbx` command. An expected failure ends in one line on standard error and status 1."""
 
+import gc
 import io
 import sys
 
@@ -24,7 +25,7 @@ _MODULES_BY_EXTRA = {
     },
     "cloud": {
         "alembic", "amqtt", "argon2", "boto3", "botocore", "dask", "distributed", "matplotlib",
-        "mlflow", "onnx", "psycopg", "sqlalchemy", "timm", "torch",
+        "huggingface_hub", "mlflow", "onnx", "psycopg", "sqlalchemy", "timm", "torch",
     },
 }
 # fmt: on
@@ -43,6 +44,7 @@ for _group in (cloud, account, device, pool, model, rollout, agent, lot):
 
 
 def main() -> None:
+    gc.set_threshold(*gc.get_threshold()[:2], 100)  # Full collections would slow every import.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A file's name need not be UTF-8.
     try:
