@@ -28,7 +28,9 @@ def demo(
     check: Annotated[
         bool, typer.Option("--check", help="Exit at the end, with status 0 only if all held.")
     ] = False,
-    broker: Annotated[Literal["embedded", "mosquitto"], typer.Option()] = "embedded",
+    broker: Annotated[
+        Literal["embedded", "mosquitto"], typer.Option(help="Mosquitto must be installed.")
+    ] = "embedded",
     recipe: Annotated[str, typer.Option(metavar="NAME", help="As for herbx train.")] = "default",
 ) -> None:
     """Run a cloud and three stations here, and take them from a first model to a second."""

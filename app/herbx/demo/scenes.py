@@ -14,16 +14,16 @@ from PIL import Image
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.lots import folded
 from herbx_vision.arrays import Pixels
-from herbx_vision.cutouts import MAX_SIDE_PX, Cutout, decode_cutout, encode_cutout
+from herbx_vision.cutouts import MAX_SIDE_PX, decode_cutout, encode_cutout, paste
 from herbx_vision.labelled_folders import (
     SYNTHETIC_MARKER,
     LabelledFolder,
     LabelledPhoto,
-    in_threads,
     read_seeds,
 )
 from herbx_vision.synthetic.camera import Camera
 from herbx_vision.synthetic.seeds import Kind, render_seed_tray
+from herbx_vision.threads import across_cores, in_threads
 
 CAMERAS = {
     "airport": Camera(),
@@ -35,6 +35,9 @@ CAMERAS = {
 ODD_SITE = "harbour"
 ODD_CAMERA = "an amber lamp and a soft, noisy camera"
 
+_KINDS: dict[str, Kind] = {"synthetic-ridged": "ridged", "synthetic-scaly": "scaly"}
+_LABORATORY_LOTS = 7
+"""Of one tray each: the fewest that leave a lot to test on and enough seeds to calibrate."""
 _TRAY_SEEDS = 20
 _LEAST_SEEDS = 60
 _SITES_SHARE, _MOST_FOR_SITES = 0.4, 240
@@ -74,23 +77,18 @@ class Scenes:
 
 
 def rendered_scenes(folder: Path) -> Scenes:
-    rng = np.random.default_rng(0)
-    kinds: dict[str, Kind] = {"synthetic-ridged": "ridged", "synthetic-scaly": "scaly"}
+    def photograph(at: int) -> list[SiteLot]:
+        (name, kind), rng = list(_KINDS.items())[at], np.random.default_rng(at)
 
-    def render(kind: Kind, trays: int) -> list[Pixels]:
-        lot_seed = int(rng.integers(2**31))
-        return [render_seed_tray(rng, kind, _TRAY_SEEDS, lot_seed) for _ in range(trays)]
+        def render() -> list[Pixels]:
+            return [render_seed_tray(rng, kind, _TRAY_SEEDS, int(rng.integers(2**31)))]
 
-    lots: list[SiteLot] = []
-    for name, kind in kinds.items():
-        for number in range(7):
-            _shoot(
-                render(kind, 2), Camera(), folder / "laboratory" / name / f"{kind}-{number}", rng
-            )
-        lots += _deliver(folder, name, [render(kind, 1) for _ in _DELIVERIES], len(lots), rng)
-    for part in ("laboratory", "held-out"):
-        (folder / part / SYNTHETIC_MARKER).touch()
-    return Scenes(folder / "laboratory", folder / "held-out", "synthetic-ridged", True, lots)
+        for number in range(_LABORATORY_LOTS):
+            _shoot(render(), Camera(), folder / "laboratory" / name / f"{kind}-{number}", rng)
+        return _deliver(folder, name, [render() for _ in _DELIVERIES], at * len(_DELIVERIES), rng)
+
+    lots = [lot for each in across_cores(photograph, range(len(_KINDS))) for lot in each]
+    return _scenes(folder, next(iter(_KINDS)), True, lots)
 
 
 def photographed_scenes(folder: Path, photos: Path, authentic: str) -> Scenes:
@@ -111,10 +109,15 @@ def photographed_scenes(folder: Path, photos: Path, authentic: str) -> Scenes:
         shares = np.array_split(np.arange(len(seeds)), len(_DELIVERIES))
         trays = [list(_lay_out([seeds[at] for at in share], rng)) for share in shares]
         lots += _deliver(folder, name, trays, len(lots), rng)
-    if source.synthetic:
-        (folder / "laboratory" / SYNTHETIC_MARKER).touch()
     spelt = next(name for name in source.classes if folded(name) == folded(authentic))
-    return Scenes(folder / "laboratory", folder / "held-out", spelt, source.synthetic, lots)
+    return _scenes(folder, spelt, source.synthetic, lots)
+
+
+def _scenes(folder: Path, authentic: str, synthetic: bool, lots: list[SiteLot]) -> Scenes:
+    parts = folder / "laboratory", folder / "held-out"
+    for part in parts if synthetic else ():
+        (part / SYNTHETIC_MARKER).touch()
+    return Scenes(*parts, authentic, synthetic, lots)
 
 
 def _share_out(
@@ -151,13 +154,8 @@ def _lay_out(seeds: list[bytes], rng: np.random.Generator) -> Iterator[Pixels]:
         for cutout, place in zip(cutouts, rng.permutation(24), strict=False):
             slack = rng.integers(0, cell - len(cutout.rgb), 2)
             top, left = np.array(divmod(place, 6)) * cell + 40 + slack
-            _paste(cutout, tray[top:, left:][: len(cutout.rgb), : len(cutout.rgb)])
+            paste(cutout, tray[top:, left:][: len(cutout.rgb), : len(cutout.rgb)])
         yield tray
-
-
-def _paste(cutout: Cutout, under: Pixels) -> None:
-    alpha = cv2.GaussianBlur(cutout.mask, (0, 0), 0.7)[..., None] / 255
-    under[:] = alpha * cutout.rgb + (1 - alpha) * under
 
 
 def _deliver(

@@ -1,5 +1,6 @@
 """Train, approve, update, inspect, upload, label, and round again. Every figure is measured."""
 
+import csv
 import json
 import time
 from collections import Counter
@@ -50,11 +51,11 @@ class Story:
         processes = self._processes
         tokens = self._cloud("device", "token", *CAMERAS)
         processes.serve(CLOUD, "cloud", "up", "--json")
+        self._cloud("account", "add", ACCOUNT, "--role", "admin")
         log = processes.folder / f"{CLOUD}.log"
         processes.wait_for("the cloud", lambda: b'"ready": true' in log.read_bytes())
         ready = next(line for line in log.read_bytes().splitlines() if b'"ready": true' in line)
         self.console_url = json.loads(ready)["console"]
-        self._cloud("account", "add", ACCOUNT, "--role", "admin")
         for each in tokens:
             processes.run(each["site"], "agent", "enrol", each["token"])
             processes.serve(each["site"], "agent", "run")
@@ -141,8 +142,11 @@ class Story:
     def _label(self) -> None:
         held_out = [lot_id for lot_id, lot in self._lots.items() if lot.held_out]
         self._cloud("pool", "hold-out", *held_out)
-        for lot_id, lot in self._lots.items():
-            self._cloud("pool", "label-lot", "--pure", "--by", ACCOUNT, "--", lot_id, lot.truth)
+        sheet = self._processes.folder / "lab-results.csv"
+        with sheet.open("w", encoding="utf-8", newline="") as file:
+            rows = [(lot_id, lot.truth, "pure") for lot_id, lot in self._lots.items()]
+            csv.writer(file, quoting=csv.QUOTE_ALL).writerows([("lot", "label", "percent"), *rows])
+        self._cloud("pool", "import-labels", "--by", ACCOUNT, str(sheet))
         self._say(
             f"Each lot is labelled as pure; {len(held_out)} of the {ODD_SITE}'s are held out."
         )
@@ -184,8 +188,11 @@ class Story:
             console.post("/login", data=login)
             answers = [console.get(path) for path in NAVIGATION]
             answers += [console.get(f"/api/lots/{lot}/report.html") for lot in self._lots]
-            answers += [console.get(station.url) for station in self.stations.values()]
-        if failed := [f"{each.url} ({each.status_code})" for each in answers if each.is_error]:
+            answers += [
+                console.get(each.url, follow_redirects=True) for each in self.stations.values()
+            ]
+        # A redirect fails too: it is what every page gives after a refused sign-in.
+        if failed := [f"{a.url} ({a.status_code})" for a in answers if not a.is_success]:
             raise RefusedError(f"these pages failed: {', '.join(failed)}")
         self._say("The console's pages, each lot's report and the stations' screens answer.")
 
