@@ -78,7 +78,7 @@ class Agent:
             stack.callback(stop)
 
     def status(self) -> AgentStatus:
-        refused = self._outbox.set_aside()[-_SET_ASIDE_SHOWN:]
+        refused = self._outbox.set_aside(_SET_ASIDE_SHOWN)
         return AgentStatus(
             **dict(self._device_status()) | {"backlog": self._outbox.backlog()},
             device=self.identity.device_id,

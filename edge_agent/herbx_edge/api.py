@@ -5,6 +5,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
@@ -58,7 +59,7 @@ def make_app(agent: Agent) -> FastAPI:
 def _answer_error(request: Request, error: Exception) -> Response:
     cause, status = str(error), 422
     if isinstance(error, RequestValidationError):
-        cause = describe(error.errors())
+        cause = describe(each | {"loc": each["loc"][1:]} for each in error.errors())
         if isinstance(error.body, bytes):
             cause = "send the body with the header Content-Type: application/json"
     elif isinstance(error, HTTPException):
@@ -200,8 +201,9 @@ def report(
     agent: TheAgent, lot_id: str, form: Annotated[Format, Query(alias="format")] = "html"
 ) -> Response:
     device = f"{agent.identity.site} ({agent.identity.device_id})"
-    content = agent.station.lots.report(agent.station.lot(lot_id).id, device).render(form)
-    return Response(content, media_type=MEDIA_TYPES[form])
+    made = agent.station.lots.report(agent.station.lot(lot_id).id, device)
+    recalled = made.lot.model.sha256 in agent.station.models.status().recalled
+    return Response(replace(made, recalled=recalled).render(form), media_type=MEDIA_TYPES[form])
 
 
 @router.post("/checks")

@@ -1,12 +1,27 @@
-"""How commands reach the agent that is running in a home."""
+"""How commands reach the agent that is running in a home.
 
+It uses the standard library, because importing httpx would double a command's start-up.
+"""
+
+import http.client
+from collections.abc import Mapping
+from contextlib import closing
+from json import dumps, loads
 from pathlib import Path
-from typing import Any
-
-import httpx2
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 from herbx_edge.home import AgentHome
 from herbx_protocol.errors import RefusedError, UnavailableError
+
+_PATIENCE_S = 300
+
+
+class Answer(NamedTuple):
+    content: bytes
+
+    def json(self) -> Any:
+        return loads(self.content)
 
 
 class AgentClient:
@@ -18,18 +33,32 @@ class AgentClient:
             raise UnavailableError(
                 f"no agent is running in {herbx_home}: start one with `herbx agent run`"
             )
-        self.url = address.url
-        headers = {"Authorization": f"Bearer {address.credential}"} if address.credential else {}
-        self._http = httpx2.Client(base_url=self.url, headers=headers, timeout=300, trust_env=False)
+        self.url, credential = address
+        self._headers = {"Authorization": f"Bearer {credential}"} if credential else {}
 
-    def request(self, method: str, path: str, **options: Any) -> httpx2.Response:
-        """`options` are httpx's `params`, `json` or `content`. A None parameter is left out."""
-        params = {k: v for k, v in options.pop("params", {}).items() if v is not None}
+    def request(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, object] | None = None,
+        json: object = None,
+        content: bytes | None = None,
+    ) -> Answer:
+        """The body is `json` or else `content`. A None parameter is left out."""
+        headers = self._headers
+        if json is not None:
+            content, headers = dumps(json).encode(), headers | {"Content-Type": "application/json"}
+        if given := {name: value for name, value in (params or {}).items() if value is not None}:
+            path += "?" + urlencode(given, errors="surrogateescape")
+        host = self.url.removeprefix("http://")
         try:
-            response = self._http.request(method, path, params=params, **options)
-        except httpx2.TransportError as error:
+            with closing(http.client.HTTPConnection(host, timeout=_PATIENCE_S)) as connection:
+                connection.request(method, path, content, headers)
+                response = connection.getresponse()
+                answer = Answer(response.read())
+        except (OSError, http.client.HTTPException) as error:
             raise UnavailableError(f"the agent at {self.url} does not answer: {error}") from error
-        if response.is_error:
-            family = UnavailableError if response.is_server_error else RefusedError
-            raise family(response.json()["error"])
-        return response
+        if response.status >= 400:
+            family = UnavailableError if response.status >= 500 else RefusedError
+            raise family(answer.json()["error"])
+        return answer

@@ -16,6 +16,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from herbx_edge.frames import Frame
+from herbx_edge.lot_store import NotFoundError
 from herbx_edge.lots import LotBook, covering, fingerprint_of
 from herbx_edge.metrics import TrayMetrics
 from herbx_edge.models import Installed, Models
@@ -36,6 +37,7 @@ from herbx_vision.explain import View, explain
 from herbx_vision.model import Inspection
 from herbx_vision.photos import frame_for_upload
 from herbx_vision.report.evidence import Evidence, tray_picture
+from herbx_vision.threads import across_cores
 
 NO_MODEL = "this station has no valid model: connect it, and roll out an approved version"
 RECENT_TRAYS = 4
@@ -63,8 +65,7 @@ class _Recent(NamedTuple):
     record: TrayRecord
     crops: list[bytes]
     heatmaps: Floats
-    picture: Future[bytes] | None
-    """None for a lot's tray, whose picture is in the lot."""
+    picture: Future[bytes]
 
 
 class Station:
@@ -112,6 +113,7 @@ class Station:
                 sack = sack or 1
             encoding = self._encoder.submit(self._for_upload, frame)  # Beside the model's work.
             inspection = self.models.inspect(installed, frame.rgb, tray_id, lot_id)
+            picture = self._encoder.submit(tray_picture, frame.rgb, len(inspection.cutouts))
             record = TrayRecord(
                 id=tray_id,
                 sequence=self._next_sequence(),
@@ -127,16 +129,13 @@ class Station:
                 conditions=measure(frame.rgb, inspection.predictions),
                 specimens=inspection.predictions,
             )
-            crops = [encode_cutout(cutout) for cutout in inspection.cutouts]
-            upload, picture = encoding.result(), None
+            crops = across_cores(encode_cutout, inspection.cutouts)
             if lot:
-                tray = Evidence(
-                    record, tray_picture(frame.rgb, len(crops)), crops, inspection.heatmaps
-                )
-                lot = self.lots.add_tray(tray, fingerprint_of(inspection), upload)
+                prints = fingerprint_of(inspection)
+                tray = Evidence(record, picture.result(), crops, inspection.heatmaps)
+                lot = self.lots.add_tray(tray, prints, encoding.result())
             else:
-                self.outbox.put_tray(record, crops, upload)
-                picture = self._encoder.submit(tray_picture, frame.rgb, len(crops))
+                self.outbox.put_tray(record, crops, encoding.result())
             self._recent.append(_Recent(record, crops, inspection.heatmaps, picture))
             self.metrics.count(record, time.perf_counter() - frame.started_s)
         return _result(record, inspection, lot)
@@ -193,16 +192,18 @@ class Station:
     def loose_tray(self, tray_id: str) -> tuple[TrayRecord, bytes]:
         """One of the latest trays that belong to no lot, and a JPEG of it."""
         for record, _, _, picture in list(self._recent):
-            if record.id == tray_id and picture:
+            if record.id == tray_id and not record.lot:
                 return record, picture.result()
-        raise RefusedError(f"the last {RECENT_TRAYS} trays do not include {tray_id!r}")
+        raise NotFoundError(f"the last {RECENT_TRAYS} trays do not include {tray_id!r}")
 
     def explain_recent(self, tray_id: str, seed: int, view: View) -> Pixels:
         """`seed` counts from 1."""
         for record, crops, heatmaps, _ in list(self._recent):
             if record.id == tray_id and 1 <= seed <= len(crops):
                 return self._explain(view, record, crops, heatmaps, seed)
-        raise RefusedError(f"the last {RECENT_TRAYS} trays hold no seed {seed} of tray {tray_id!r}")
+        raise NotFoundError(
+            f"the last {RECENT_TRAYS} trays hold no seed {seed} of tray {tray_id!r}"
+        )
 
     def _for_upload(self, frame: Frame) -> bytes | None:
         if self.outbox.settings.crops_only:

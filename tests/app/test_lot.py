@@ -13,7 +13,7 @@ from herbx_registry.health import Limits
 from tests.support.agents import agent_process, jpeg, versions
 from tests.support.bundles import colour_bundle, tray
 from tests.support.cloud import enrol, new_cloud, serving
-from tests.support.releases import approved
+from tests.support.releases import PASSPHRASE, approved
 from tests.support.services import wait_for
 
 LOT = "로트 7/[b]"
@@ -33,7 +33,7 @@ def station(herbx_home):
         rollouts.start(cloud, approved(cloud.registry, colour_bundle()), [], Limits(), "operator")
         with agent_process(herbx_home) as (_, client):
             wait_for(lambda: versions(client))
-            yield
+            yield cloud, client
 
 
 def test_an_inspector_takes_a_lot_from_first_tray_to_report(station, tmp_path, monkeypatch):
@@ -50,6 +50,9 @@ def test_an_inspector_takes_a_lot_from_first_tray_to_report(station, tmp_path, m
         ("1.jpg: this is tray 1 again", ("add", LOT, tmp_path / "1.jpg", "--sack", 2)),
         ("either photos or --camera", ("add", LOT)),
         ("there is no lot", ("show", "로트")),
+        ("there is no lot", ("show", "\udcff")),
+        ("^inspector: ", ("close", LOT, "--inspector", "\udcff")),
+        ("9.jpg: there is no such", ("add", LOT, photo("8.jpg", 9, 0), tmp_path / "9.jpg")),
         ("ends in .html", ("report", LOT, tmp_path / "r.pdf")),
         ("is not a seed", ("explain", LOT, "17", tmp_path / "why.png")),
     ]:
@@ -81,3 +84,12 @@ def test_an_inspector_takes_a_lot_from_first_tray_to_report(station, tmp_path, m
     herbx_lot("report", LOT, tmp_path / "r.html", tmp_path / "r.csv")
     assert f"Lot {LOT}" in (tmp_path / "r.html").read_text()
     assert len((tmp_path / "r.csv").read_text().splitlines()) == 1 + 83
+
+    cloud, client = station
+    cloud.registry.recall([lot["model"]["sha256"]], "operator", "passes fakes", PASSPHRASE)
+    wait_for(lambda: not versions(client))
+    assert "has since been recalled" in herbx_lot("show", LOT)
+    assert "recalled" in herbx_lot("list")
+    for page in ("/", f"/screen/lots/{lot['id']}"):
+        assert b"Model recalled" in client.request("GET", page).content
+    assert b"Recalled model" in client.request("GET", f"/lots/{lot['id']}/report").content

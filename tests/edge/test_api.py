@@ -91,7 +91,7 @@ def test_every_view_of_a_recent_seed_is_a_different_picture(api):
     seeds = f"/trays/{ok(api.post('/trays', content=TRAY))['tray']['id']}/seeds"
     pictures = [api.get(f"{seeds}/7?view={view}").content for view in VIEWS]
     assert len({decode_photo(picture, "view").tobytes() for picture in pictures}) == len(VIEWS)
-    assert "no seed 8" in cause(api.get(f"{seeds}/8"))
+    assert "no seed 8" in cause(api.get(f"{seeds}/8"), 404)
 
 
 def test_bad_requests_are_told_why_and_store_nothing(api):

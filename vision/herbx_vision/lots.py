@@ -68,7 +68,8 @@ def judged(lot: LotRecord, trays: Sequence[TrayRecord]) -> LotRecord:
 def decided(lot: LotRecord, counts: Counts) -> LotRecord:
     """Like `judged`, from the counts alone."""
     changes: dict[str, object] = {"revision": lot.revision + 1}
-    for way in ("unaided", "decision"):
+    reviewed = any(finding for _, _, finding in counts)
+    for way in ("unaided", "decision") if reviewed else ("unaided",):
         by_group, by_sack = Counter[str](), Counter[int]()
         for (sack, unaided, finding), seeds in counts.items():
             if group := _GROUP_BY_FINDING[finding] if finding and way == "decision" else unaided:
@@ -79,7 +80,7 @@ def decided(lot: LotRecord, counts: Counts) -> LotRecord:
         more_sacks = max(0, lot.sacks_to_sample - len(by_sack) + len(thin))
         decision = decide(tally, lot.rates, lot.limit, more_sacks, lot.closed_at is not None)
         changes[way] = decision.model_copy(update={"thin_sacks": tuple(thin)})
-    return lot.model_copy(update=changes)
+    return lot.model_copy(update={"decision": changes["unaided"]} | changes)
 
 
 def group_of(prediction: Prediction) -> str:

@@ -19,7 +19,7 @@ Step = Literal["empty", "card", "disc", "forget"]
 
 @app.command()
 def enrol(
-    token: Annotated[str, typer.Argument(help="The one-time token from `herbx device`.")],
+    token: Annotated[str, typer.Argument(help="The one-time token from `herbx device token`.")],
     as_json: JsonFlag = False,
 ) -> None:
     """Join a fleet. Lots and unsent records from before are kept."""
@@ -35,7 +35,7 @@ def enrol(
 
 @app.command()
 def run() -> None:
-    """Serve the API, the camera and the watched folder until stopped."""
+    """Serve the screen, the API and the watched folder."""
     import logging
 
     from herbx_edge.service import serve
@@ -81,7 +81,7 @@ def pin(
     remove: Annotated[bool, typer.Option("--remove", help="Take the PIN away.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Set the PIN (asked for, or in HERBX_PIN) under which an inspector reviews seeds."""
+    """Set an inspector's PIN. It is asked for, or read from HERBX_PIN."""
     from herbx.lot_text import ask_pin
     from herbx_edge.pins import Pins
 
@@ -98,7 +98,10 @@ def pin(
 
 @app.command()
 def doctor(as_json: JsonFlag = False) -> None:
-    """Check the camera, disk, GPU, certificate, broker and clock, and say how to mend each."""
+    """Find faults, and say how to mend them.
+
+    It checks the agent, camera, disk, GPU, certificate, broker and clock.
+    """
     from herbx_edge.doctor import examine
 
     findings = list(examine(_home()))
@@ -120,7 +123,10 @@ def calibrate(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Calibrate with the empty tray, then a grey or colour card, then a coin or disc."""
+    """Calibrate light, colour and scale.
+
+    Begin with the empty tray, then show a grey or colour card, then a coin or disc.
+    """
     from herbx_edge.client import AgentClient
 
     client, summary = AgentClient(home()), None
@@ -151,7 +157,7 @@ def export(
     stick: Annotated[Path, typer.Argument(help="The mounted USB stick.")],
     as_json: JsonFlag = False,
 ) -> None:
-    """Copy unsent records to a USB stick, and take the cloud's receipts off it."""
+    """Copy unsent records to a USB stick. The cloud's receipts are taken off it."""
     from herbx_edge.courier import exchange
     from herbx_edge.identity import Identity
 

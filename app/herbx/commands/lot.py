@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -18,14 +19,16 @@ app = typer.Typer(help="Judge a lot, tray by tray, on this station.", no_args_is
 
 Lot = Annotated[str, typer.Argument(help="The lot's reference (the newest that has it) or its id.")]
 Inspector = Annotated[str, typer.Option(help="Your name, for the record.")]
-Photos = Annotated[list[Path] | None, typer.Argument(metavar="[PHOTO_OR_DIR]...")]
+Photos = Annotated[
+    list[Path] | None, typer.Argument(metavar="[PHOTO_OR_DIR]...", help="A photo for each tray.")
+]
 Camera = Annotated[bool, typer.Option("--camera", help="Capture a tray instead of reading files.")]
 
 
 @app.command("open")
 def open_lot(
     reference: Annotated[str, typer.Argument(help="The lot's number on its papers.")],
-    supplier: Annotated[str, typer.Option()],
+    supplier: Annotated[str, typer.Option(help="Who delivered it.")],
     claim: Annotated[str, typer.Option(help="The species on the label, which picks the model.")],
     sacks: Annotated[int, typer.Option(help="How many sacks the lot has.")],
     inspector: Inspector,
@@ -78,6 +81,7 @@ def list_lots(
     if as_json:
         print_json(lots)
         return
+    recalled = _recalled()
     print_table(
         ("Lot", "Supplier", "Claim", "Opened", "State", "Result", "Share", "Id"),
         (
@@ -85,9 +89,10 @@ def list_lots(
                 lot["reference"],
                 lot["supplier"],
                 lot["claim"] + (" (synthetic)" if lot["model"]["synthetic"] else ""),
-                lot["opened_at"][:10],
+                _local_day(lot["opened_at"]),
                 "closed" if lot["closed_at"] else "open",
-                lot["decision"]["outcome"],
+                lot["decision"]["outcome"]
+                + " (model recalled)" * (lot["model"]["sha256"] in recalled),
                 percent(lot["decision"]["share"]),
                 lot["id"][:8],
             )
@@ -100,12 +105,15 @@ def list_lots(
 def amend(
     lot: Lot,
     seeds: Annotated[list[str], typer.Argument(help="Each as TRAY.SEED, such as 3.17.")],
-    finding: Annotated[Literal["authentic", "counterfeit", "not-a-seed"], typer.Option("--as")],
+    finding: Annotated[
+        Literal["authentic", "counterfeit", "not-a-seed"],
+        typer.Option("--as", help="What they are."),
+    ],
     inspector: Inspector,
     reason: Annotated[str, typer.Option(help="What you saw.")],
     as_json: JsonFlag = False,
 ) -> None:
-    """Confirm or overrule seeds, under your PIN (asked for, or in HERBX_PIN)."""
+    """Confirm or overrule seeds. Your PIN is asked for, or read from HERBX_PIN."""
     refs = [_seed(seed) for text in seeds for seed in text.replace(",", " ").split()]
     review = {"seeds": refs, "finding": finding, "inspector": inspector, "reason": reason}
     url = f"{_url(lot)}/amendments"
@@ -116,7 +124,7 @@ def amend(
 def explain(
     lot: Lot,
     seed: Annotated[str, typer.Argument(help="TRAY.SEED, such as 3.17.")],
-    out: Annotated[Path, typer.Argument(metavar="FILE.png")],
+    out: Annotated[Path, typer.Argument(metavar="FILE.png", help="Where to save the picture.")],
     view: Annotated[
         str, typer.Option(help="grad-cam++, grad-cam, occlusion, lime, rgb, grey or edge.")
     ] = "grad-cam++",
@@ -128,7 +136,7 @@ def explain(
 
 @app.command()
 def close(lot: Lot, inspector: Inspector, as_json: JsonFlag = False) -> None:
-    """End sampling. A lot that has neither passed nor failed becomes inconclusive."""
+    """Close a lot to further trays. If unsettled, it becomes inconclusive."""
     _print_lot(_ask("POST", f"{_url(lot)}/close", json={"inspector": inspector}), as_json)
 
 
@@ -155,7 +163,7 @@ def check(
     restart: Annotated[bool, typer.Option("--restart", help="Forget the earlier trays.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Measure this station's error rates on trays of known seeds, or show them."""
+    """Measure this station's error rates on known seeds. With no tray, show them."""
     from herbx_protocol.lots import CHECK_SEEDS, StationCheck
 
     if (photos or camera) and not known:
@@ -192,15 +200,22 @@ def _ask(method: str, url: str, **options: Any) -> Any:
     return _agent().request(method, url, **options).json()
 
 
+def _recalled() -> list[str]:
+    return list(_ask("GET", "/status")["releases"]["recalled"])
+
+
+def _local_day(moment: str) -> str:
+    return f"{datetime.fromisoformat(moment.replace('Z', '+00:00')).astimezone():%Y-%m-%d}"
+
+
 def _url(lot: str) -> str:
     from herbx_protocol.lots import folded
 
-    found = _ask("GET", "/lots", params={"search": lot})
-    named = [each for each in found if folded(each["reference"]) == folded(lot)]
-    named = named or [each for each in found if len(lot) >= 8 and each["id"].startswith(lot)]
-    if not named:
-        raise RefusedError(f"there is no lot {lot!r}: see `herbx lot list`")
-    return f"/lots/{named[0]['id']}"
+    name = folded(lot)
+    for first in _ask("GET", "/lots", params={"search": lot, "limit": 1}):
+        if folded(first["reference"]) == name or (len(name) >= 8 and first["id"].startswith(name)):
+            return f"/lots/{first['id']}"
+    raise RefusedError(f"there is no lot {lot!r}: see `herbx lot list`")
 
 
 def _seed(text: str) -> dict[str, int]:
@@ -218,6 +233,8 @@ def _send_trays(
     def send(photo: Path | None) -> tuple[str, Any]:
         name, content = (str(photo), photo.read_bytes()) if photo else ("camera", None)
         try:
+            if content == b"":
+                raise RefusedError("the file is empty")
             return name, agent.request("POST", url, params=params, content=content).json()
         except RefusedError as error:
             raise RefusedError(f"{name}: {error}") from error
@@ -226,12 +243,15 @@ def _send_trays(
         raise RefusedError("give either photos or --camera")
     if paths and not (photos := find_photos(paths)):
         raise RefusedError(f"no photos in {', '.join(map(str, paths))}")
+    if paths and (missing := next((each for each in photos if not each.is_file()), None)):
+        raise RefusedError(f"{missing}: there is no such file")
     agent, params["camera"] = _agent(), camera
     return map(send, photos if paths else [None])
 
 
 def _print_lot(answer: Any, as_json: bool) -> None:
     from herbx_protocol.lots import LotRecord, SeedRef
+    from herbx_vision.wording import limit_text
 
     if as_json:
         print_json(answer)
@@ -239,9 +259,12 @@ def _print_lot(answer: Any, as_json: bool) -> None:
     lot = LotRecord.model_validate(answer)
     stdout.print(
         f"Lot {lot.reference} ({'closed' if lot.closed_at else 'open'}): {lot.claim} from"
-        f" {lot.supplier}; sacks to sample: {lot.sacks_to_sample} of {lot.sacks}"
+        f" {lot.supplier}; limit {limit_text(lot.limit)};"
+        f" sacks to sample: {lot.sacks_to_sample} of {lot.sacks}"
     )
     lot_text.print_result(lot)
+    if lot.model.sha256 in _recalled():
+        stdout.print("That model has since been recalled, so do not rely on this result.")
     if lot.decision.tally.pending:
         pending = map(SeedRef.model_validate, _ask("GET", f"/lots/{lot.id}/pending"))
         stdout.print(f"Not reviewed: {' '.join(map(str, pending))}")
