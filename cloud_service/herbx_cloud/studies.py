@@ -24,7 +24,8 @@ from herbx_trainer.study.preset import Preset
 from herbx_trainer.study.runs import Run
 from herbx_trainer.study.sets import INTERNAL, SeedSet, read_sets
 from herbx_vision.cutouts import decode_cutout
-from herbx_vision.labelled_folders import LabelledFolder, LabelledPhoto, checked_name, some_of
+from herbx_vision.labelled_folders import LabelledFolder, LabelledPhoto
+from herbx_vision.names import checked_name, some_of
 
 
 def plan_study(

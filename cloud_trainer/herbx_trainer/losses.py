@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from herbx_protocol.errors import RefusedError
+from herbx_protocol.lots import folded
 from herbx_trainer.recipe import LossRecipe
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -48,6 +49,9 @@ def _alpha_by_class(recipe: LossRecipe, classes: Sequence[str], authentic: str) 
         return [1.0] * len(classes)
     if not isinstance(alpha, dict):
         return [1 - alpha if name == authentic else alpha for name in classes]
-    if set(alpha) != set(classes):
-        raise RefusedError(f"loss.alpha weighs {sorted(alpha)}, but the classes are {classes}")
-    return [alpha[name] for name in classes]
+    if sorted(map(folded, alpha)) != sorted(map(folded, classes)):
+        raise RefusedError(
+            f"loss.alpha weighs {', '.join(alpha)}, but the classes are {', '.join(classes)}"
+        )
+    weights = {folded(name): weight for name, weight in alpha.items()}
+    return [weights[folded(name)] for name in classes]

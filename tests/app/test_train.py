@@ -72,7 +72,7 @@ def test_audit_reports_every_shift(labelled):
 
 def test_an_unreadable_photo_fails_the_evaluation(labelled):
     (labelled[0] / "green" / "broken.jpg").write_text("not a photo")
-    with pytest.raises(RefusedError, match="1 photos could not be read"):
+    with pytest.raises(RefusedError, match="1 of 3 photos could not be read"):
         herbx("evaluate", *labelled)
 
 

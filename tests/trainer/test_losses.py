@@ -52,6 +52,8 @@ def test_label_smoothing_spreads_a_tenth():
     assert loss(kind="label-smoothing")(LOGITS, TARGETS).item() == pytest.approx(expected)
 
 
-def test_alpha_by_class_must_name_the_classes():
+def test_alpha_by_class_must_name_the_classes_however_they_are_typed():
+    typed = loss(kind="focal", alpha={"Fake ": 0.25, "REAL": 0.75})
+    assert typed(LOGITS, TARGETS).item() == pytest.approx(0.0416282)
     with pytest.raises(RefusedError, match="alpha weighs"):
         loss(kind="focal", alpha={"real": 1, "faek": 2})

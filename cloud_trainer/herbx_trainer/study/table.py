@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from herbx_vision.report import spreadsheet_cell
+from herbx_vision.names import spreadsheet_cell
 
 
 class Mean(NamedTuple):
