@@ -3,7 +3,6 @@
 A packet is a line of JSON, the header, and then a body. It never exceeds `MAX_PACKET_BYTES`.
 """
 
-import json
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from itertools import accumulate, pairwise
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
+from pydantic_core import from_json
 
 from herbx_protocol.base import Id, Message, Sha256, Versioned
 from herbx_protocol.errors import RefusedError
@@ -25,6 +25,7 @@ _BODY_BYTES = MAX_PACKET_BYTES - 1_000
 _BYTES_PER_LENGTH = 7
 
 Kind = Literal["lot", "tray", "crops", "frame"]
+"""Most urgent first. Outboxes store a kind by its position, so a new one goes last."""
 _Count = Annotated[int, Field(ge=0, le=1_000_000)]
 
 
@@ -154,8 +155,11 @@ def _read(line: bytes, body: bytes, digest: str) -> Packet:
         raise ValueError(f"the header names {header.id} and the record {record.id}")
     if isinstance(record, TrayRecord) and header.first + len(record.specimens) > header.total:
         raise ValueError(f"more specimens than the tray's total of {header.total}")
+    if rb"\u0000" in text.replace(rb"\\", b""):  # PostgreSQL would store it, and fail to query it.
+        raise ValueError("the record holds a NUL character")
     size_bytes += len(text) - len(body)
-    return Packet(header, digest, size_bytes, record=record, fields=json.loads(text))
+    fields = from_json(text, allow_inf_nan=False)
+    return Packet(header, digest, size_bytes, record=record, fields=fields)
 
 
 def _deflate(record: Message) -> bytes:

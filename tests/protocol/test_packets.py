@@ -104,6 +104,16 @@ def test_fields_from_a_newer_station_are_kept():
     assert (packet.record, packet.fields["humidity"]) == (lot(), 0.4)
 
 
+@pytest.mark.parametrize("value", ["NaN", r'"\u0000"', r'"\\\u0000"'])
+def test_an_unknown_field_that_a_database_could_not_query_is_refused(value):
+    sent = lot(supplier=r"\u0000")
+    header, _, body = packets.lot_packet(sent).partition(b"\n")
+    assert read_packet(header + b"\n" + body).record == sent
+    odd = zlib.decompress(body).replace(b"{", b'{"odd":%s,' % value.encode(), 1)
+    with pytest.raises(RefusedError, match="malformed"):
+        read_packet(header + b"\n" + zlib.compress(odd))
+
+
 @given(st.lists(st.binary(max_size=20), max_size=5), st.integers(0))
 def test_a_parcel_opens_only_unchanged_and_with_its_password(contents, at):
     parcel = bytearray(seal("login", "password", contents))

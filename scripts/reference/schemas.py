@@ -1,0 +1,57 @@
+"""A JSON Schema of each message, which stands alone."""
+
+import json
+import re
+
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from herbx_protocol.enrolment import Credentials, Enrolment, EnrolRequest, RenewRequest, Token
+from herbx_protocol.lots import LotRecord
+from herbx_protocol.manifest import Manifest
+from herbx_protocol.packets import Header
+from herbx_protocol.parcels import ParcelLabel
+from herbx_protocol.plan import Plan
+from herbx_protocol.receipts import Announcement, Receipts
+from herbx_protocol.status import DeviceStatus
+from herbx_protocol.trays import TrayRecord
+from scripts.reference.docstrings import field_docstrings
+
+MESSAGES: dict[str, type[BaseModel]] = {
+    "token": Token,
+    "enrol-request": EnrolRequest,
+    "enrolment": Enrolment,
+    "renew-request": RenewRequest,
+    "credentials": Credentials,
+    "header": Header,
+    "tray": TrayRecord,
+    "lot": LotRecord,
+    "receipts": Receipts,
+    "announcement": Announcement,
+    "status": DeviceStatus,
+    "plan": Plan,
+    "manifest": Manifest,
+    "parcel-label": ParcelLabel,
+}
+
+
+class _Described(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        made = super().model_schema(schema)
+        for name, text in field_docstrings(schema["cls"]).items():
+            made["properties"][name]["description"] = re.sub(r"\bNone\b", "Null", text)
+        return made
+
+
+def files() -> dict[str, str]:
+    return {f"{name}.json": _text(model) for name, model in MESSAGES.items()}
+
+
+def _text(model: type[BaseModel]) -> str:
+    schema = model.model_json_schema(schema_generator=_Described)
+    whole = {"$schema": _Described.schema_dialect, **schema}
+    return json.dumps(whole, indent=1, ensure_ascii=False) + "\n"

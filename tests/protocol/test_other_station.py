@@ -1,0 +1,122 @@
+"""docs/protocol.md is enough: a station that shares no code with ours sends the page's examples."""
+
+import ast
+import io
+import json
+import re
+import sys
+import uuid
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from herbx_cloud import identity, lot_report, lots, rollouts
+from herbx_cloud.courier import import_parcel
+from herbx_cloud.fleet import list_devices
+from herbx_protocol.plan import ModelPlan
+from herbx_protocol.verdicts import Box
+from herbx_registry.health import Limits
+from herbx_store.packs import read_crop, read_frame
+from herbx_vision.cutouts import decode_cutout, window
+from scripts.reference.schemas import MESSAGES
+from tests.protocol import other_station
+from tests.protocol.other_station import OtherStation, lot_packet, tray_packets
+from tests.support.bundles import colour_bundle
+from tests.support.cloud import new_cloud, serving, token
+from tests.support.releases import approved
+from tests.support.services import wait_for
+
+PAGE = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text("utf-8")
+BLOCKS = re.findall(r"^```json ?(\S*)\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
+EXAMPLES = {name: json.loads(text) for name, text in BLOCKS}
+
+
+def encoded(pixels, form):
+    Image.fromarray(pixels).save(content := io.BytesIO(), form)
+    return content.getvalue()
+
+
+def crop_of(seed):
+    *_, side = other_station.square(*seed["box"])
+    mask = np.tri(side, dtype=np.uint8) * 255
+    jpeg = encoded(np.full((side, side, 3), 90, np.uint8), "JPEG")
+    return other_station.crop(jpeg, encoded(mask, "PNG"))
+
+
+def test_it_imports_nothing_of_ours():
+    nodes = list(ast.walk(ast.parse(Path(other_station.__file__).read_text())))
+    names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    names += [each.name for node in nodes if isinstance(node, ast.Import) for each in node.names]
+    assert {name.split(".")[0] for name in names} - sys.stdlib_module_names == {
+        "cryptography",
+        "paho",
+    }
+
+
+def test_every_message_has_an_example_that_holds_no_unknown_field():
+    assert set(EXAMPLES) == set(MESSAGES) - {"credentials", "manifest"}
+    for name, text in BLOCKS:
+        read = MESSAGES[name].model_validate_json(text)
+        written = read.model_dump_json(exclude_unset=True).replace(".204000Z", ".204Z")
+        assert json.loads(written) == json.loads(text), name
+
+
+def test_it_follows_the_plan_and_cuts_crops_as_ours_does():
+    devices = [uuid.UUID(int=number).hex for number in range(300)]
+    [model] = EXAMPLES["plan"]["models"]
+    model = model | {"pins": {devices[0]: model["earlier"][0]}}
+    served = [other_station.to_serve(model, device) for device in devices]
+    assert served == [ModelPlan(**model).assignment(device).serve for device in devices]
+    assert len(set(served)) == 3
+    for box in (Box(3, 900, width, 61) for width in range(1, 200)):
+        assert other_station.square(*box) == window(box)[:3]
+
+
+@pytest.mark.parametrize("broker", ["embedded", "mosquitto"])
+def test_it_enrols_uploads_a_lot_and_fetches_its_model(broker, herbx_home, tmp_path):
+    cloud, bundle = new_cloud(herbx_home, broker), colour_bundle()
+    rollouts.start(cloud, approved(cloud.registry, bundle), (), Limits(), "operator")
+    tray, lot = EXAMPLES["tray"], EXAMPLES["lot"]
+    crops = [crop_of(seed) for seed in tray["specimens"]]
+    frame = encoded(np.random.default_rng(0).integers(0, 256, (500, 500, 3), np.uint8), "JPEG")
+    packets = [lot_packet(lot), *tray_packets(tray, crops, frame)]
+
+    with serving(cloud):
+        station = OtherStation(token(cloud), tmp_path)
+        first_login = station.credentials["login"]
+        identity.ask_for_new_key(cloud.store, station.id)
+        station.renew()
+        assert station.credentials["login"] != first_login
+        with station:
+            *receipts, refused = station.send([*reversed(packets), bytes(200_000)])
+            station.report(EXAMPLES["status"])
+            status = wait_for(lambda: list_devices(cloud.store)[0].status)
+        wait_for(lambda: not list_devices(cloud.store)[0].online)
+        [model] = json.loads(station.get("/releases/targets/plan/fleet.json"))["models"]
+        target = f"bundles/{other_station.to_serve(model, station.id)}"
+        signed = json.loads(station.get("/releases/metadata/targets.json"))["signed"]
+        assert station.get(f"/releases/targets/{target}") == bundle.content
+        assert (signed["targets"][target]["custom"]["version"], signed["recalled"]) == (1, [])
+
+    assert [each.get("refusal") for each in receipts] == [None] * len(packets)
+    assert refused["refusal"] == EXAMPLES["receipts"]["receipts"][1]["refusal"]
+    assert status == MESSAGES["status"](**EXAMPLES["status"])
+    report = lot_report.report(
+        cloud.store, lots.find(cloud.store, lot["id"]), pictures=True, recalled=False
+    )
+    assert report.lot == MESSAGES["lot"](**lot)
+    assert [each.record for each in report.trays] == [MESSAGES["tray"](**tray)]
+    assert b"Glossy, with a ridge" in report.render("html")
+    assert read_frame(cloud.store, tray["id"]) == frame
+    cutout = decode_cutout(read_crop(cloud.store, tray["id"], 1))
+    assert (cutout.scale, cutout.mask[-1, 0], cutout.mask[0, -1]) == (1, 255, 0)
+
+    closed = lot_packet(lot | {"revision": 4, "closed_at": lot["opened_at"], "closed_by": "Kim"})
+    (parcel := tmp_path / "one.parcel").write_bytes(station.parcel([closed]))
+    import_parcel(cloud, parcel)
+    announcement, answer = station.read_answer((tmp_path / "one.receipts").read_bytes())
+    assert announcement["gaps"] == station.gaps == []
+    assert [each["sha256"] for each in answer["receipts"]] == [other_station.sha256(closed)]
+    assert lots.find(cloud.store, lot["id"]).record.closed_by == "Kim"
