@@ -95,7 +95,7 @@ class _Doctor:
         for each in serving:
             if each.backend != "tensorrt" and self._settings.backend == "auto":
                 cause = f"{each.model.name} runs on {each.backend} ({each.backend_reason})"
-                return "warning", f"{cause}: install TensorRT as in docs/backends.md"
+                return "warning", f"{cause}: see steps 2 and 4 of docs/station.md"
         return "ok", ", ".join(f"{each.model.name} runs on {each.backend}" for each in serving)
 
     def certificate(self) -> tuple[State, str]:
