@@ -53,16 +53,18 @@ def specimens(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON line for each.")] = False,
 ) -> None:
     """List specimens, or write them out for labelling."""
-    from herbx_cloud.pool import export, listing, sheets
+    from herbx_cloud.pool import listing, sheets
 
     if csv and csv.exists():
         raise RefusedError(f"{csv} exists, and may hold someone's labels: name a new file")
     pool = open_pool(name)
-    lot_id = lot and listing.LotIndex(pool).find(lot).id
+    lot_id = None if lot is None else listing.LotIndex(pool).find(lot).id
     rows = (listing.disputed if disputed else listing.list_specimens)(pool, lot_id)
     rows = islice((row for row in rows if not unlabelled or row.state == "unlabelled"), limit)
     if crops:
-        rows = export.saving_crops(pool, rows, crops)
+        from herbx_cloud.pool.export import saving_crops
+
+        rows = saving_crops(pool, rows, crops)
     if csv:
         with csv.open("x", encoding="utf-8", newline="") as file:
             count = sheets.write_sheet(rows, file)

@@ -106,7 +106,7 @@ def _keys(rings: NDArray[np.int8]) -> NDArray[np.uint8]:
     turned = sides[side] * np.exp(2j * np.pi / _POSES * turn[:, None, None] * _HARMONICS)
     along = directions @ turned.astype(np.complex64).view(np.float32).reshape(_KEYS, -1, 1)
     along = along.reshape(-1, _DIRECTIONS)
-    return np.hstack([along, -along]).argmax(axis=1).astype(np.uint8)
+    return np.asarray(np.hstack([along, -along]).argmax(axis=1), np.uint8)
 
 
 @cache

@@ -16,7 +16,7 @@ from herbx_protocol.lots import folded
 from herbx_store.schema.base import now
 from herbx_store.schema.pool import label_batches, labels
 from herbx_store.schema.records import trays
-from herbx_vision.labelled_folders import checked_name, some_of
+from herbx_vision.names import checked_name, some_of
 
 Opinions = dict[tuple[str, int | None], list[Opinion]]
 """By target and position. A photo's and a lot's have no position."""

@@ -9,7 +9,7 @@ from herbx_protocol.errors import RefusedError
 from herbx_protocol.lots import folded
 from herbx_store.schema.pool import pools
 from herbx_store.store import Store
-from herbx_vision.labelled_folders import checked_name
+from herbx_vision.names import checked_name
 
 CANNOT_TELL = "cannot-tell"
 NOT_A_SEED = "not-a-seed"

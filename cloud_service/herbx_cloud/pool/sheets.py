@@ -14,7 +14,7 @@ from herbx_cloud.pool.pools import Pool
 from herbx_cloud.pool.truth import Label
 from herbx_protocol.errors import RefusedError
 from herbx_protocol.lots import folded
-from herbx_vision.report import spreadsheet_cell
+from herbx_vision.names import spreadsheet_cell
 
 MAX_SHEET_BYTES = 256 * 2**20
 

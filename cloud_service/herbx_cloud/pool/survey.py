@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, func, select, tuple_
+from sqlalchemy import Connection, exists, func, select, tuple_
 
 from herbx_cloud.pool.labels import Opinions, in_chunks, opinions, specimen_id
 from herbx_cloud.pool.pools import Pool
 from herbx_cloud.pool.splits import Source, photo_groups
 from herbx_cloud.pool.truth import lot_truth, seed_truth
-from herbx_cloud.review.intake import DOUBTS
+from herbx_cloud.review.intake import DOUBTS, STANDS, WHOLE
 from herbx_protocol.lots import folded
 from herbx_protocol.verdicts import Box
 from herbx_store.packs import Place
@@ -168,15 +168,13 @@ def _fully_labelled(connection: Connection, every: dict[str, _Tray], said: Opini
     finished = {tray.lot_id for tray in every.values() if tray.lot_id and tray.id in opened}
     # Most lots have a tray that nobody has opened, and need no query.
     finished -= {t.lot_id for t in every.values() if t.specimen_count and t.id not in opened}
-    query = select(trays.c.lot_id, *specimens.c["tray_id", "position", "reason"]).join_from(
-        trays, specimens, specimens.c.tray_id == trays.c.id
+    labelled = exists().where(
+        labels.c.target == specimens.c.tray_id, labels.c.position == specimens.c.position, STANDS
     )
-    for some in in_chunks(sorted(finished)):
-        for lot, tray, position, reason in connection.execute(
-            query.where(trays.c.lot_id.in_(some))
-        ):
-            if reason not in DOUBTS and (tray, position) not in said:
-                finished.discard(lot)
+    unseen = exists().where(specimens.c.tray_id == trays.c.id, WHOLE, ~labelled)
+    for some in in_chunks(finished):
+        query = select(trays.c.lot_id).where(trays.c.lot_id.in_(some), unseen)
+        finished.difference_update(connection.scalars(query))
     return finished
 
 

@@ -14,6 +14,7 @@ from sqlalchemy import func, select
 from herbx_cloud.pool.labels import opinions
 from herbx_cloud.pool.pools import Pool
 from herbx_cloud.pool.truth import Truth, seed_truth
+from herbx_cloud.review.intake import same_seed
 from herbx_protocol.base import Message
 from herbx_store.schema.base import now
 from herbx_store.schema.records import specimens, trays
@@ -62,11 +63,10 @@ class _Audited(NamedTuple):
 def field_accuracy(pool: Pool, days: int = DAYS) -> FieldAccuracy:
     sample = (queue.c.pool == pool.name, queue.c.audit, queue.c.day > now().toordinal() - days)
     by_day = select(queue.c.day, func.count()).where(*sample).group_by(queue.c.day)
-    same = (specimens.c.tray_id == queue.c.tray_id) & (specimens.c.position == queue.c.position)
     answered = (
         select(*queue.c["tray_id", "position", "day"], *specimens.c["predicted", "verdict"])
         .add_columns(model_versions.c.number)
-        .join_from(queue, specimens, same)
+        .join_from(queue, specimens, same_seed(specimens))
         .join(trays, trays.c.id == queue.c.tray_id)
         .outerjoin(model_versions, model_versions.c.sha256 == trays.c.model_sha256)
         .where(*sample, ~queue.c.waiting)

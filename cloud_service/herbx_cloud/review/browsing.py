@@ -10,6 +10,7 @@ from herbx_cloud.pool.labels import opinions
 from herbx_cloud.pool.listing import SpecimenRow, list_specimens
 from herbx_cloud.pool.pools import Pool
 from herbx_cloud.pool.truth import Opinion, Truth, lot_truth
+from herbx_cloud.review.intake import STANDS
 from herbx_store.schema.pool import label_batches, labels
 from herbx_store.schema.records import lots, trays
 
@@ -47,12 +48,10 @@ def seeds_of_lot(pool: Pool, lot_id: str, skip: int, count: int) -> list[Specime
 
 def disagreements(pool: Pool, count: int) -> list[SpecimenRow]:
     """Seeds on which two experts differ, or an expert and a lab; the latest first."""
-    live = labels.join(label_batches, label_batches.c.id == labels.c.batch_id)
     own = (
         select(labels.c.target, func.max(labels.c.id).label("latest"))
-        .select_from(live)
-        .where(label_batches.c.undone_at.is_(None), label_batches.c.pool == pool.name)
-        .where(labels.c.scope == "specimen")
+        .join_from(labels, label_batches, STANDS)
+        .where(label_batches.c.pool == pool.name, labels.c.scope == "specimen")
     )
     between_experts = own.group_by(labels.c.target, labels.c.position).having(
         func.min(labels.c.label) != func.max(labels.c.label),

@@ -11,13 +11,13 @@ from functools import cache
 from hashlib import blake2b
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Connection, Select, exists, select, union, update
+from sqlalchemy import ColumnElement, Connection, Select, Table, exists, func, select, union, update
 
 from herbx_protocol.lots import LotRecord
 from herbx_protocol.status import DeviceStatus
 from herbx_protocol.trays import TrayRecord
 from herbx_store.schema.pool import label_batches, labels
-from herbx_store.schema.records import trays
+from herbx_store.schema.records import specimens, trays
 from herbx_store.schema.review import review_queue as queue
 from herbx_store.store import Store
 
@@ -26,6 +26,8 @@ CLOSE_CALL_SHARE = 0.1
 """Of a tray's seeds that got a verdict, so that the queue outlasts the referrals."""
 DOUBTS = ("cut-off", "not-separable")
 """Not one whole seed, so nothing can be learned from its label."""
+WHOLE = func.coalesce(specimens.c.reason, "").not_in(DOUBTS)
+STANDS = (label_batches.c.id == labels.c.batch_id) & label_batches.c.undone_at.is_(None)
 
 Why = Literal["overruled", "shadow", "unfamiliar", "referred", "close-call", "audit"]
 Entry = dict[str, Any]
@@ -104,6 +106,11 @@ def settle_batch(connection: Connection, batch: int) -> None:
     _settle(connection, select(touched.subquery()), queue.c.waiting == _answered())
 
 
+def same_seed(table: Table) -> ColumnElement[bool]:
+    """Joins a table of seeds to the queue."""
+    return (table.c.tray_id == queue.c.tray_id) & (table.c.position == queue.c.position)
+
+
 def _settle(
     connection: Connection, tray_ids: Collection[str] | Select[Any], wrong: ColumnElement[bool]
 ) -> None:
@@ -114,17 +121,16 @@ def _settle(
 @cache
 def _answered() -> ColumnElement[bool]:
     """Only a blind label answers for an audit seed: labs and sheets choose what they look at."""
-    stands = (label_batches.c.id == labels.c.batch_id) & label_batches.c.undone_at.is_(None)
     own = exists().where(
         (labels.c.target == queue.c.tray_id) & (labels.c.position == queue.c.position),
         labels.c.random_pick | ~queue.c.audit,
-        stands,
+        STANDS,
     )
     pure = exists().where(
         trays.c.id == queue.c.tray_id,
         labels.c.target == trays.c.lot_id,
         labels.c.share == 1,
-        stands,
+        STANDS,
     )
     return (own | (~queue.c.audit & pure)).self_group()
 

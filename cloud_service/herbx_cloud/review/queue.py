@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, func, select
 from herbx_cloud.pool.labels import all_found, record, specimen_id
 from herbx_cloud.pool.pools import Pool
 from herbx_cloud.pool.truth import Label
-from herbx_cloud.review.intake import DOUBTS, Why
+from herbx_cloud.review.intake import WHOLE, Why, same_seed
 from herbx_store.schema.devices import devices
 from herbx_store.schema.records import crops, specimens
 from herbx_store.schema.review import review_queue as queue
@@ -17,12 +17,7 @@ from herbx_store.schema.review import review_queue as queue
 AUDIT_EVERY = 5
 
 # A seed can be shown once its crop is here.
-_SHOWABLE = queue
-for _table in (crops, specimens):
-    _SHOWABLE = _SHOWABLE.join(  # type: ignore[assignment]
-        _table, (_table.c.tray_id == queue.c.tray_id) & (_table.c.position == queue.c.position)
-    )
-_WHOLE = func.coalesce(specimens.c.reason, "").not_in(DOUBTS)
+_SHOWABLE = queue.join(crops, same_seed(crops)).join(specimens, same_seed(specimens))
 
 
 class Queued(NamedTuple):
@@ -41,7 +36,7 @@ def next_seeds(pool: Pool, count: int = 50) -> list[Queued]:
         select(*queue.c["tray_id", "position", "why", "worth"])
         .add_columns(*specimens.c["predicted", "confidence"])
         .select_from(_SHOWABLE)
-        .where(queue.c.pool == pool.name, queue.c.waiting, _WHOLE)
+        .where(queue.c.pool == pool.name, queue.c.waiting, WHOLE)
         .order_by(queue.c.worth.desc())
     )
     sites = select(devices.c.site).distinct().subquery()

@@ -7,7 +7,7 @@ from herbx_cloud.pool.labels import history
 from herbx_cloud.pool.listing import list_specimens
 from herbx_cloud.review.accuracy import field_accuracy
 from tests.support.browser import open_page
-from tests.support.cloud import admit
+from tests.support.cloud import PASSPHRASE, admit
 from tests.support.console import account, client, served, sign_in
 from tests.support.pools import station_lot
 from tests.support.review import said, send_tray
@@ -34,8 +34,12 @@ def test_an_expert_labels_fifty_seeds_by_keyboard(cloud, pool):
         page.keyboard.press("n")
         expect(page.locator("#saved")).to_have_text("0")
         assert page.locator(".tile").first.get_attribute("data-id") not in ids
+        lot, in_lot, _ = station_lot(cloud.store, "L-1", reasons=[None])
+        page.goto(f"{url}/review/lots/{lot}")
+        page.keyboard.type("12h")  # Nor does a key too many count where no page follows.
+        expect(page.locator("#past tr")).to_have_count(1)
     stands = {row.id: row.label or row.state for row in list_specimens(pool) if row.opinions}
-    assert stands == {id_: meanings[key] for id_, key in zip(ids, keys, strict=True)}
+    assert stands == {id_: meanings[key] for id_, key in zip(ids + in_lot, keys + "1", strict=True)}
     assert {entry.author for entry in history(pool, ids[0])} == {"expert"}
     assert field_accuracy(pool).labelled == 10
 
@@ -67,6 +71,7 @@ def test_lab_results_sheets_and_disagreements(cloud, pool):
 
 def test_an_operator_enrols_and_revokes(cloud):
     operator, device = client(build_console(cloud), "operator"), admit(cloud.store, "<i>부산")
+    cloud.registry.make_keys(PASSPHRASE)
     assert operator.post("/api/enrolments", json={"site": "대구"}).json()["token"]
     assert "&lt;i&gt;부산" in operator.get("/fleet?q=부산").text
     operator.post(f"/api/devices/{device}/revoke", json={"reason": "stolen"})

@@ -7,9 +7,10 @@ function startGrid(root) {
   const tiles = [...root.querySelectorAll(".tile")];
   const marks = tiles.map((tile) => tile.querySelector(".mark").firstElementChild);
   const acts = []; // Those that stand, oldest first.
-  let at = 0, unsaved = 0, saving = Promise.resolve();
+  let at = 0, pastTheEnd = false, unsaved = 0, saving = Promise.resolve();
 
   function select(index) {
+    pastTheEnd = false;
     tiles[at].ariaSelected = "false";
     at = Math.max(0, Math.min(tiles.length - 1, index));
     tiles[at].ariaSelected = "true";
@@ -47,7 +48,8 @@ function startGrid(root) {
     const send = async () => (act.batch = (await api("POST", `/api/review/labels?${model}`, said)).batch);
     save(at, send, () => acts.includes(act) && acts.splice(acts.indexOf(act), 1));
     // Past the last seed, a further key must not relabel it.
-    if (at === tiles.length - 1 && byId("more")) byId("more").focus();
+    pastTheEnd = at === tiles.length - 1;
+    if (pastTheEnd) byId("more")?.focus();
     else select(at + 1);
   }
 
@@ -97,7 +99,7 @@ function startGrid(root) {
     const button = root.querySelector(`[data-key="${event.code.replace(/^(Key|Digit|Numpad)/, "") || "none"}"]`);
     if (step) select(at + step);
     else if (!button) return;
-    else if (!event.repeat && !(button.dataset.label && event.target.id === "more")) button.click();
+    else if (!event.repeat && !(button.dataset.label && pastTheEnd)) button.click();
     event.preventDefault();
   });
   addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
