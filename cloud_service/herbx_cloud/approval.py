@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from herbx_cloud.cloud import Cloud
 
 _BATCH = 32
+_MIN_TIMINGS = 8
 _AUDITED = 300
 _SIZE_GROUPS = ("small", "medium", "large")
 
@@ -83,10 +84,12 @@ def _classify(
     models: Sequence[Model], snapshot: Snapshot, tests: Sequence[Example]
 ) -> tuple[list[list[Prediction]], list[float]]:
     """Each model's predictions and its least time per specimen. They take turns, batch by batch,
-    so that other work on the machine slows both alike."""
+    so that other work on the machine slows both alike. Few specimens are timed again, or one pause
+    would block an approval."""
     predictions: list[list[Prediction]] = [[] for _ in models]
     times_ms = [float("inf")] * len(models)
-    for start in range(0, len(tests), _BATCH):
+    starts = range(0, len(tests), _BATCH)
+    for start in [*starts, *[0] * (_MIN_TIMINGS - len(starts))]:
         batch = tests[start : start + _BATCH]
         cutouts = [decode_cutout(snapshot.crop(each)) for each in batch]
         for index, model in enumerate(models):
@@ -94,7 +97,7 @@ def _classify(
             predictions[index] += model.classify(cutouts, [each.box for each in batch]).predictions
             taken_ms = (time.perf_counter() - started_s) * 1000
             times_ms[index] = min(times_ms[index], taken_ms / len(batch))
-    return predictions, times_ms
+    return [each[: len(tests)] for each in predictions], times_ms
 
 
 def _figures(

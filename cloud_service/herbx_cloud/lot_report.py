@@ -49,19 +49,19 @@ def report(store: Store, lot: StoredLot, *, pictures: bool, recalled: bool) -> R
             places = list(map(Place._make, connection.execute(query)))
         if len(places) != len(record.specimens):
             raise RefusedError(_INCOMPLETE)
-        picture = _picture(store, record) if pictures else b""
-        return Evidence(record, picture, read_places(store.objects, places), None)
+        picture, caption = _picture(store, record) if pictures else (b"", None)
+        return Evidence(record, picture, read_places(store.objects, places), None, caption)
 
     with ThreadPoolExecutor(4) as threads:
         found = list(threads.map(evidence, tray_records(store, lot.record)))
     return Report(lot.record, found, f"{lot.site} ({lot.device_id})", now(), recalled=recalled)
 
 
-def _picture(store: Store, tray: TrayRecord) -> bytes:
-    """Plain grey if the frame is unreadable or has not come: frames travel last, if at all."""
+def _picture(store: Store, tray: TrayRecord) -> tuple[bytes, str | None]:
+    """With no readable frame, plain grey and a caption: frames travel last, if at all."""
     try:
         frame = Image.open(io.BytesIO(read_frame(store, tray.id)), formats=["JPEG"])
         frame.draft("RGB", (1000, 750))
-        return tray_picture(np.asarray(frame.convert("RGB")), len(tray.specimens))
+        return tray_picture(np.asarray(frame.convert("RGB")), len(tray.specimens)), None
     except (MissingObjectError, OSError, Image.DecompressionBombError):
-        return tray_picture(np.full((8, 8, 3), 230, np.uint8), 0)
+        return tray_picture(np.full((8, 8, 3), 230, np.uint8), 0), "Its photo is not in the cloud"

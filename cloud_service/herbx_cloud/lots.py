@@ -15,7 +15,7 @@ from herbx_protocol.lots import LotRecord, Outcome, folded
 from herbx_store.objects import MissingObjectError
 from herbx_store.schema.records import lots
 from herbx_store.store import Store
-from herbx_vision.report import spreadsheet_cell
+from herbx_vision.names import spreadsheet_cell
 
 PAGE = 50
 Day = Annotated[date, Field(ge=date(1971, 1, 1), le=date(9000, 1, 1))]

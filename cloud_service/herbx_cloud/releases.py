@@ -17,7 +17,7 @@ from fastapi import APIRouter, Header, HTTPException, Response
 from tuf.api.metadata import Metadata, Timestamp
 
 from herbx_cloud import rollouts
-from herbx_protocol.errors import HerbxError, RefusedError
+from herbx_protocol.errors import RefusedError
 from herbx_protocol.plan import METADATA_ROUTE, PLAN_TARGET, TARGETS_ROUTE, Plan
 from herbx_registry.repository import LIFETIME, parse_targets
 
@@ -74,14 +74,14 @@ class ReleaseLoop:
         self._mirror_at_s = math.inf
 
     def step(self) -> bool:
-        """Renew the online signatures, move rollouts on and tell MLflow. True if there is news."""
+        """Renew the online signatures, move rollouts on and tell MLflow. True if there is news.
+
+        A failure is raised, so that the service's health shows it long before signatures expire.
+        """
         registry = self._cloud.registry
         if registry.held() or registry.needs_first_passphrase():
             return False
-        try:
-            self._maintain()
-        except HerbxError as error:
-            _log.error("cannot keep releases moving: %s", error)
+        self._maintain()
         announced, self._announced = self._announced, registry.file(PLAN_TARGET)
         if announced != self._announced:
             self._mirror_at_s = time.monotonic() + MIRROR_AFTER_S

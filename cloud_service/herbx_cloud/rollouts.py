@@ -133,9 +133,8 @@ def steer(
 
 
 def pin(cloud: "Cloud", version: Version, device: str, actor: str, reason: str = "") -> None:
-    """Keep a station on one version, whatever is rolled out."""
-    if not any(each.id == device for each in fleet(cloud)):
-        raise RefusedError(f"there is no station {device!r}: see herbx device list")
+    """Keep a station on one version, whatever is rolled out. `device` may be its id's start."""
+    device = _whole_id(cloud, device)
     too_old = _unable_to_read(cloud, version)
     _check_releasable(version, {id_: too_old[id_] for id_ in too_old.keys() & {device}})
     decide = partial(steps.pin, device=device, sha256=version.sha256)
@@ -143,6 +142,7 @@ def pin(cloud: "Cloud", version: Version, device: str, actor: str, reason: str =
 
 
 def unpin(cloud: "Cloud", name: str, device: str, actor: str, reason: str = "") -> None:
+    device = _whole_id(cloud, device)
     pinned = cloud.registry.published().track(name).pins.get(device)
     if pinned is None:
         raise RefusedError(f"station {device!r} is not pinned to a version of {name}")
@@ -203,6 +203,13 @@ def lots_judged_by(cloud: "Cloud", version: Version) -> list[JudgedLot]:
     with cloud.store.read() as connection:
         rows = connection.execute(query.order_by(lots.c.received_at)).mappings()
         return [JudgedLot(**row) for row in rows]
+
+
+def _whole_id(cloud: "Cloud", start: str) -> str:
+    from herbx_cloud.identity import find_device  # Its X.509 would slow every other command.
+
+    with cloud.store.read() as connection:
+        return find_device(connection, start)
 
 
 def _wave(who: str, sites: set[str], shadow: bool = False) -> Wave:

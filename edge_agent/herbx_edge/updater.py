@@ -65,19 +65,14 @@ class Updater:
             models.approve(signed.approved, signed.recalled)
             # After the approvals, so that a recall lands even if the plan cannot be read.
             models.follow(signed.plan(), identity.device_id)
-            wanted = models.wanted()
-            for sha256, is_approved in wanted.items():
-                if is_approved and not models.slots.path(sha256).exists():
-                    self._fetch_engine(signed, sha256)
-                    self._download(signed.targets[bundle_target(sha256)], models.slots.path(sha256))
-                    models.wake()
+            # A bundle that is refused must not keep another from the station.
+            faults = [self._fetch(signed, *wanted) for wanted in models.wanted().items()]
         except (RepositoryError, ValueError) as error:
             raise RefusedError(f"refused an update that does not verify: {error}") from error
         except (DownloadError, httpx2.HTTPError, OSError) as error:
             raise UnavailableError(f"cannot fetch updates: {error}") from error
-        for sha256, is_approved in wanted.items():
-            if not is_approved:
-                raise RefusedError(f"the plan names bundle {sha256[:12]}, which is not approved")
+        if any(faults):
+            raise RefusedError("; ".join(filter(None, faults)))
 
     def _work(self) -> None:
         backoff_s = 0.25  # The first failure is often a release that landed between two requests.
@@ -95,6 +90,21 @@ class Updater:
                 backoff_s = wait_s = min(backoff_s * 2, self._poll_s)
             if not self._stopped:
                 self._poked.wait(wait_s * random.uniform(0.5, 1))
+
+    def _fetch(self, signed: Signed, sha256: str, is_approved: bool) -> str | None:
+        """Returns why the bundle cannot be had, if it cannot."""
+        if not is_approved:
+            return f"the plan names bundle {sha256[:12]}, which is not approved"
+        if not (path := self._models.slots.path(sha256)).exists():
+            try:
+                self._fetch_engine(signed, sha256)
+                self._download(signed.targets[bundle_target(sha256)], path)
+            except RefusedError as error:
+                return str(error)
+            except httpx2.HTTPStatusError as error:
+                return f"the cloud answered {error.response.status_code} for bundle {sha256[:12]}"
+            self._models.wake()
+        return None
 
     def _fetch_engine(self, signed: Signed, sha256: str) -> None:
         """An engine only saves a build, so one that does not verify is done without."""

@@ -13,6 +13,7 @@ from herbx_protocol.verdicts import ErrorCounts
 
 MIN_GROUP = 20
 """A class with fewer specimens at a site, or in a size group, is too few to rate."""
+UNRATED = "too few to rate"
 
 
 class GateSettings(BaseModel):
@@ -74,7 +75,7 @@ def check_gates(
     ) -> Gate:
         new, old = measure(candidate), measure(serving) if serving else None
         if new is None:
-            return Gate(name=name, candidate="n/a")
+            return Gate(name=name, candidate=UNRATED)
         fault = None
         if new > limit:
             fault = f"{show(new)} is over the limit of {show(limit)}"
@@ -101,8 +102,8 @@ def check_gates(
         gate("flips under shifts", _flipped, 1, lambda old: old + 0.03),
         Gate(
             name="audit",
-            candidate=f"{len(candidate.audit_flags)} flags",
-            serving=f"{len(serving.audit_flags)} flags" if serving else None,
+            candidate=_flags(candidate),
+            serving=_flags(serving) if serving else None,
             fault="; ".join(candidate.audit_flags) or None,
         ),
     ]
@@ -115,6 +116,11 @@ def _enough_data(figures: Figures, limits: GateSettings) -> Gate:
     enough = min(authentic, counterfeit) >= limits.min_specimens and figures.lots >= limits.min_lots
     fault = f"{seen}; it takes {limits.min_specimens} of each, in {limits.min_lots} lots"
     return Gate(name="test data", candidate=seen, fault=None if enough else fault)
+
+
+def _flags(figures: Figures) -> str:
+    count = len(figures.audit_flags)
+    return f"{count} flag{'s' * (count != 1)}"
 
 
 def _missed(figures: Figures) -> float | None:

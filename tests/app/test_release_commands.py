@@ -3,18 +3,15 @@ import subprocess
 import sys
 
 import pytest
-from PIL import Image
 from typer.testing import CliRunner
 
 from herbx.cli import app
-from herbx_cloud.pool.importing import import_folder
 from herbx_protocol.errors import RefusedError
 from herbx_registry.registry import Registry
 from tests.support.agents import agent_process, versions
-from tests.support.bundles import colour_bundle, tray
+from tests.support.bundles import colour_bundle
 from tests.support.cloud import admit, enrol, new_cloud, serving
-from tests.support.pools import put_photo
-from tests.support.releases import PASSPHRASE, add_version, approved
+from tests.support.releases import PASSPHRASE, add_version, approved, fill_pool
 from tests.support.services import wait_for
 
 
@@ -39,10 +36,7 @@ def test_gates_run_both_versions_on_the_pools_test_specimens(cloud, tmp_path):
     with pytest.raises(RefusedError, match="no test specimens"):
         herbx("model", "approve", "red", 1)
 
-    for lot in range(4):
-        for label, frame in {"red": tray(9, 0, lot), "green": tray(0, 9, 10 + lot)}.items():
-            put_photo(tmp_path / label / f"{label}{lot}" / "tray.jpg", Image.fromarray(frame))
-    import_folder(cloud.store, tmp_path, "red", synthetic=True)
+    fill_pool(cloud, tmp_path)
     assert "Approved red v1 (synthetic)" in herbx("model", "approve", "red", "v1")
     herbx("rollout", "start", "red", 1)
 
@@ -50,6 +44,7 @@ def test_gates_run_both_versions_on_the_pools_test_specimens(cloud, tmp_path):
     gates = {gate["name"]: gate for gate in compared["gates"]}
     missed = gates["missed counterfeits"]
     assert (missed["candidate"], missed["serving"]) == ("100.0%", "0.0%")
+    assert gates["worst site"]["candidate"] == "too few to rate"
     assert "calibration" in gates["audit"]["fault"]
     assert set(compared["candidate_figures"]["by_size"]) == {"small", "medium", "large"}
     assert len(compared["differing"]) >= 18
@@ -83,7 +78,7 @@ def test_operator_steers_a_rollout(cloud, tmp_path):
     assert "wave 2 of shadow on Incheon → 부산 → 100%: paused" in herbx("rollout", "pause", "red")
     assert "needs 10 trays in 3 lots" in herbx("rollout", "resume", "red")
     assert planned("rollback", "red", "--from", 2) == (1, 1)
-    assert planned("pin", "red", 1, busan) == (1, 1)
+    assert planned("pin", "red", 1, busan[:8]) == (1, 1)
     assert planned("start", "red", 2, "--all") == (1, 2)
     assert planned("unpin", "red", busan) == (2, 2)
     assert herbx("model", "recall", "red", 2, "--reason", "a drill", "--json")["stable"] == 1

@@ -130,6 +130,11 @@ def test_loop_announces_each_release_once_and_signs_again_before_expiry(fleet):
     with pytest.raises(RefusedError, match="expired"):
         station.updater.check()
     fleet.registry.clock = now
+    [key] = fleet.home.rglob("online-*.pem")
+    moved = key.rename(fleet.home / "key")
+    with pytest.raises(RefusedError, match="needs the online key"):
+        loop.step()
+    moved.rename(key)
     assert loop.step()
     station.update_to(2)
 

@@ -25,6 +25,7 @@ from herbx_protocol.plan import (
     Plan,
     bundle_target,
 )
+from herbx_registry.rollouts import Wave
 from herbx_vision.backends import tensorrt
 from tests.support.bundles import colour_bundle, tray
 from tests.support.releases import PASSPHRASE, Fleet, add_version, approved
@@ -152,6 +153,17 @@ def test_changed_bundle_is_refused(fleet, station):
     assert_refused(station, "not the file that was approved")
     fleet.answers.clear()
     station.update_to(2)
+
+
+@pytest.mark.parametrize("status", [200, 404])
+def test_new_station_in_a_wave_gets_the_stable_version_if_the_candidate_is_damaged(fleet, status):
+    station = fleet.station()
+    fleet.release(V1)
+    fleet.release(V2, [Wave(share=1)])
+    fleet.answers[V2_URL] = lambda request: Response(b"!", status)
+    with pytest.raises(RefusedError, match=V2.sha256[:12]):
+        station.updater.check()
+    wait_for(lambda: station.version() == 1)
 
 
 def test_unapproved_bundle_is_refused_even_in_a_signed_plan(fleet, station):

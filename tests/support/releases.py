@@ -9,10 +9,12 @@ from types import SimpleNamespace
 import httpx2
 import uvicorn
 from fastapi import FastAPI
+from PIL import Image
 
 from herbx_cloud import releases, rollouts
 from herbx_cloud.cloud import Cloud
 from herbx_cloud.fleet import record_statuses
+from herbx_cloud.pool.importing import import_folder
 from herbx_edge.models import Models
 from herbx_edge.slots import Slots
 from herbx_edge.updater import Updater
@@ -22,7 +24,9 @@ from herbx_protocol.trays import ModelRef
 from herbx_registry.health import Limits
 from herbx_store.schema.base import now
 from herbx_store.schema.releases import model_versions
+from tests.support.bundles import tray
 from tests.support.cloud import PASSPHRASE, admit
+from tests.support.pools import put_photo
 from tests.support.services import wait_for
 
 
@@ -68,6 +72,14 @@ def approved(registry, bundle):
     version = add_version(registry, bundle)
     registry.approve(version, [], "operator", PASSPHRASE)
     return registry.version(version.name, version.number)
+
+
+def fill_pool(cloud, folder, name="red"):
+    """Four lots of each class, of nine seeds each, for the gates to test on."""
+    for lot in range(4):
+        for label, frame in {"red": tray(9, 0, lot), "green": tray(0, 9, 10 + lot)}.items():
+            put_photo(folder / label / f"{label}{lot}" / "tray.jpg", Image.fromarray(frame))
+    import_folder(cloud.store, folder, "red", name=name, synthetic=True)
 
 
 class Fleet(ExitStack):

@@ -229,18 +229,13 @@ def rotate_key(key: Key) -> None:
 
 
 def _print_gates(assessment: "Assessment") -> None:
-    header = ("gate", str(assessment.candidate), str(assessment.against or ""), "")
-    print_table(
-        header,
-        [
-            (
-                gate.name,
-                gate.candidate,
-                gate.serving,
-                f"blocks: {gate.fault}" if gate.fault else "ok",
-            )
-            for gate in assessment.gates
-        ],
-    )
+    from herbx_registry.gates import UNRATED
+
+    rows = []
+    for gate in assessment.gates:
+        met = "" if gate.candidate == UNRATED else "ok"
+        result = f"blocks: {gate.fault}" if gate.fault else met
+        rows.append((gate.name, gate.candidate, gate.serving, result))
+    print_table(("gate", str(assessment.candidate), str(assessment.against or ""), ""), rows)
     if assessment.against_figures:
         stdout.print(f"Their verdicts differ on {len(assessment.differing)} specimens.")

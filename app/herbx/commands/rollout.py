@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Roll approved versions out to stations, and back.", no_args_is_help=True)
 
 DeviceArgument = Annotated[
-    str, typer.Argument(metavar="DEVICE", help="Its id in herbx device list.")
+    str, typer.Argument(metavar="DEVICE", help="Its id, or the start of it.")
 ]
 _LISTED_STATIONS = 30
 
@@ -189,7 +189,7 @@ def _print_progress(progress: "Progress") -> None:
     stations = sorted(progress.stations, key=lambda s: (not s.trouble, s.planned == s.serving))
     rows = (
         (
-            each.device,
+            each.device[:8],
             each.site,
             label(each.planned) + (" (pinned)" if each.pinned else ""),
             label(each.serving),
@@ -201,7 +201,7 @@ def _print_progress(progress: "Progress") -> None:
         print_table(("station", "site", "planned", "serving", "backend"), rows)
     for each in stations[:_LISTED_STATIONS]:
         if each.trouble:
-            stdout.print(f"{each.device}: {each.trouble}")
+            stdout.print(f"{each.device[:8]}: {each.trouble}")
     if len(stations) > _LISTED_STATIONS:
         counts = Counter(label(each.serving) for each in stations)
         totals = ", ".join(f"{count} serve {version}" for version, count in counts.items())

@@ -12,6 +12,7 @@ from herbx_cloud.console.models_api import TheJobs, TheVersion, training
 from herbx_cloud.console.rendering import page
 from herbx_cloud.pool.pools import Pool
 from herbx_registry.catalogue import Version, mlflow_name
+from herbx_registry.gates import UNRATED
 from herbx_trainer.recipe import recipe_names
 
 router = APIRouter(include_in_schema=False)
@@ -65,6 +66,7 @@ def version_page(
         request,
         "version.html",
         version=version,
+        unrated=UNRATED,
         stable=cloud.registry.stable(version.name),
         job=jobs.latest("compare", version.sha256),
         judged=rollouts.lots_judged_by(cloud, version) if version.state == "recalled" else None,

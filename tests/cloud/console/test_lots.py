@@ -73,12 +73,13 @@ def test_the_clouds_report_is_the_stations_once_every_tray_has_arrived(tmp_path)
     assert "have not arrived" in http.get(f"/lots/{lot.id}").text
     assert http.get(f"/api/lots/{lot.id}/report.html").status_code == 400
 
-    packets = records.packets_of(
-        original.trays[0].record, original.trays[0].crops, frame_for_upload(frame)
-    )
-    ingest(cloud.store, [Delivery(device, each) for each in packets])
+    for photo in (None, frame_for_upload(frame)):
+        packets = records.packets_of(original.trays[0].record, original.trays[0].crops, photo)
+        ingest(cloud.store, [Delivery(device, each) for each in packets])
+        report = http.get(f"/api/lots/{lot.id}/report.html").text
+        assert ("photo is not in the cloud" in report) == (photo is None)
     assert http.get(f"/lots/{lot.id}").text.count("/crops/") == 3
-    assert http.get(f"/api/lots/{lot.id}/report.html").text.count("data:image/jpeg") == 4
+    assert report.count("data:image/jpeg") == 4
     again = http.get(f"/api/lots/{lot.id}/report.json").json()["trays"][0]
     assert again == {"photo": None} | original.trays[0].record.model_dump(mode="json")
 

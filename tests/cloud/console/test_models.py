@@ -1,18 +1,15 @@
 import sys
 
 import pytest
-from PIL import Image
 from playwright.sync_api import expect
 
 from herbx_cloud.console.app import build_console
-from herbx_cloud.pool.importing import import_folder
 from herbx_cloud.pool.pools import Pool
 from herbx_registry.registry import Registry
 from tests.support.browser import open_page
-from tests.support.bundles import colour_bundle, tray
+from tests.support.bundles import colour_bundle
 from tests.support.console import account, client, served, sign_in
-from tests.support.pools import put_photo
-from tests.support.releases import PASSPHRASE, Fleet, add_version
+from tests.support.releases import PASSPHRASE, Fleet, add_version, fill_pool
 from tests.support.services import wait_for
 
 
@@ -26,11 +23,7 @@ def fleet(tmp_path, monkeypatch):
 
 @pytest.mark.browser
 def test_an_operator_approves_rolls_out_rolls_back_and_recalls(fleet, tmp_path):
-    for lot in range(4):
-        for label, frame in {"red": tray(9, 0, lot), "green": tray(0, 9, 10 + lot)}.items():
-            path = tmp_path / "photos" / label / f"{label}{lot}" / "tray.jpg"
-            put_photo(path, Image.fromarray(frame))
-    import_folder(fleet.cloud.store, tmp_path / "photos", "red", synthetic=True)
+    fill_pool(fleet.cloud, tmp_path / "photos")
     fleet.release(colour_bundle(seed=1))
     add_version(fleet.registry, colour_bundle(swapped=True))
     station = fleet.station()
