@@ -131,7 +131,7 @@ def fill(cloud: Cloud, specimens: int, device_count: int) -> list[str]:
     return [
         *(path.format(**values) for path in paths if not path.startswith("/api/")),
         f"/lots?supplier=supplier+1&outcome=fail&since={now().date() - timedelta(200)}",
-        f"/lots?page={len(lot_ids) // 50}",
+        f"/lots?page={max(1, len(lot_ids) // 50)}",
         f"/api/lots/{row.lot_id}/report.html",
         "/review/lots?q=L-1",
         "/api/review/queue",
