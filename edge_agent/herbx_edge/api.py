@@ -4,6 +4,7 @@
 """
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Annotated, Literal
@@ -59,7 +60,7 @@ def make_app(agent: Agent) -> FastAPI:
 def _answer_error(request: Request, error: Exception) -> Response:
     cause, status = str(error), 422
     if isinstance(error, RequestValidationError):
-        cause = describe(each | {"loc": each["loc"][1:]} for each in error.errors())
+        cause = re.sub(r"\b(body|query|path)\.(?=[a-z])", "", describe(error.errors()))
         if isinstance(error.body, bytes):
             cause = "send the body with the header Content-Type: application/json"
     elif isinstance(error, HTTPException):

@@ -97,6 +97,13 @@ def test_a_refused_tray_is_set_aside(bench, error):
     assert (bench.root / "set-aside/a.jpg.txt").read_text() == "too dark\n"
 
 
+def test_a_file_that_breaks_the_decoder_does_not_end_the_watching(bench, monkeypatch):
+    monkeypatch.setattr(watched_folder, "decode_photo", lambda *_: 1 / 0)
+    bench.drop("a.jpg")
+    bench.wait(60)
+    assert bench.files() == {"set-aside/a.jpg", "set-aside/a.jpg.txt"}
+
+
 def test_litter_and_links_are_left_alone(bench, tmp_path):
     litter = {".DS_Store", "._a.jpg", "Thumbs.db", "a.jpg.part", "@eaDir/a.jpg", ".Trash/a.jpg"}
     for name in litter:
