@@ -5,23 +5,29 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_WIDEST_COLUMN = 64
+
+
+def _plain(text: str) -> str:
+    """A file's name or a station's words can neither drive the terminal nor reverse a line."""
+    return _CONTROLS.sub("\ufffd", text)
 
 
 class _PlainConsole(Console):
-    """A file's name or a station's words can neither drive the terminal nor reverse a line."""
-
     def render_str(self, text: str, **options: Any) -> Text:
-        return super().render_str(_CONTROLS.sub("\ufffd", text), **options)
+        return super().render_str(_plain(text), **options)
 
 
 stdout = _PlainConsole(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -38,13 +44,21 @@ def print_json(value: object) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from rich.table import Column, Table
+    """Aligned, and never cut or folded, so that ids can be copied. A cell may have several lines.
 
-    columns = (Column(title, overflow="fold") for title in header)
-    table = Table(*columns, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*("" if cell is None else str(cell) for cell in row))
-    stdout.print(table, soft_wrap=False)
+    Rich's tables would take a quarter of a millisecond a row.
+    """
+    lines = [
+        line
+        for row in (header, *rows)
+        for cells in [(_plain("" if cell is None else str(cell)).split("\n") for cell in row)]
+        for line in zip_longest(*cells, fillvalue="")
+    ]
+    columns = zip_longest(*lines, fillvalue="")
+    widths = [min(max(map(cell_len, column)), _WIDEST_COLUMN) for column in columns]
+    for line in lines:
+        padded = (cell + " " * (n - cell_len(cell)) for cell, n in zip(line, widths, strict=False))
+        print("  ".join(padded).rstrip())
 
 
 def percent(share: float | None) -> str:

@@ -6,4 +6,18 @@ def test_users_text_cannot_drive_the_terminal(capsys):
     stdout.print(text)
     print_table([text], [[text]])
     lines = capsys.readouterr().out.splitlines()
-    assert [line.strip() for line in lines] == ["[bold]산조인 :smile: \ufffd[2J\ufffd\ufffd\ufffd"] * 3
+    assert [line.strip() for line in lines] == [
+        "[bold]산조인 :smile: \ufffd[2J\ufffd\ufffd\ufffd"
+    ] * 3
+
+
+def test_a_table_is_aligned_and_cuts_nothing(capsys):
+    print_table(
+        ("site", "serving", "id"), [("부산", "a v1\nb v2", "f" * 200), ("Incheon", None, 7)]
+    )
+    assert capsys.readouterr().out.splitlines() == [
+        "site     serving  id",
+        f"부산     a v1     {'f' * 200}",
+        "         b v2",
+        "Incheon           7",
+    ]
