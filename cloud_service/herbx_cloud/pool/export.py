@@ -3,11 +3,11 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
 from herbx_cloud.pool.freezing import freeze, lot_of
+from herbx_cloud.pool.labels import in_chunks
 from herbx_cloud.pool.listing import SpecimenRow
 from herbx_cloud.pool.pools import Pool
 from herbx_cloud.pool.survey import survey
@@ -69,10 +69,9 @@ def export_pool(
         (folder / SYNTHETIC_MARKER).write_text("These seeds are rendered, not photographed.\n")
     views: Counter[str] = Counter()
     parents = {names: _make_folder(folder, names) for names in {crop[:2] for crop in crops}}
-    for _, run in groupby(sorted(crops, key=lambda crop: crop.place), lambda crop: crop.place.pack):
-        of_pack = list(run)
-        images = read_places(objects, [crop.place for crop in of_pack])
-        for (label, lot, group, *_), image in zip(of_pack, images, strict=True):
+    for some in in_chunks(sorted(crops, key=lambda crop: crop.place)):
+        images = read_places(objects, [crop.place for crop in some])
+        for (label, lot, group, *_), image in zip(some, images, strict=True):
             views[group] += 1
             (parents[label, lot] / f"{group}_view{views[group]}.jpg").write_bytes(image)
     return len(crops)
