@@ -42,11 +42,14 @@ def open_cloud() -> "Cloud":
 
 
 def actor() -> str:
-    """The name for the ledger."""
+    """The name for the ledger: the person behind `sudo`, and never the cloud's own."""
+    from herbx_registry.rollouts import AUTOMATIC
+
     try:
-        return os.environ.get("HERBX_ACTOR") or getpass.getuser()
+        name = os.environ.get("HERBX_ACTOR") or os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):  # A container may run under a user id that has no name.
         return f"user {os.getuid()}"
+    return f"{name} (command line)" if name == AUTOMATIC else name
 
 
 def passphrase(registry: "Registry") -> str:

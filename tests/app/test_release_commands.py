@@ -6,6 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from herbx.cli import app
+from herbx.releasing import actor
 from herbx_protocol.errors import RefusedError
 from herbx_registry.registry import Registry
 from tests.support.agents import agent_process, versions
@@ -89,6 +90,15 @@ def test_operator_steers_a_rollout(cloud, tmp_path):
     engine = tmp_path / f"{first.sha256}.aarch64-orin-tensorrt10.3.0-fp16.engine"
     engine.write_bytes(b"engine")
     assert "aarch64-orin-tensorrt10.3.0-fp16 will" in herbx("model", "attach", engine)
+
+
+def test_command_run_as_the_services_user_is_not_taken_for_the_clouds_own_step(monkeypatch):
+    for name in ("HERBX_ACTOR", "SUDO_USER"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("LOGNAME", "herbx")
+    assert actor() == "herbx (command line)"
+    monkeypatch.setenv("SUDO_USER", "operator")
+    assert actor() == "operator"
 
 
 def test_everyday_commands_import_no_heavy_library(cloud):
