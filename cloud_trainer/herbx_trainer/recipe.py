@@ -180,7 +180,9 @@ def is_file_name(name_or_path: str) -> bool:
 def find_toml(name_or_path: str, built_in: Path, kind: str) -> Path:
     """A user's file, or the one of that name in the folder `built_in`."""
     if is_file_name(name_or_path):
-        return Path(name_or_path)
+        if not (path := Path(name_or_path)).is_file():
+            raise RefusedError(f"there is no {kind} file {path.absolute()}")
+        return path
     if name_or_path not in (names := _names(built_in)):
         raise RefusedError(
             f"no {kind} {name_or_path!r}: give a .toml file or one of {', '.join(names)}"

@@ -62,7 +62,8 @@ def train(
     preprocessing = preprocessing_for(recipe.input, learning.examples)
     run = f"{source.sha256} {recipe.model_dump_json()} {seed} {version('herbx')}"
     checkpoint = checkpoints and checkpoints / f"{hashlib.sha256(run.encode()).hexdigest()}.pt"
-    novelty = recipe.novelty and Novelty(recipe.novelty)  # A wrong one fails before the long part.
+    # Built first, so that a wrong one fails before the long part.
+    novelty = Novelty(recipe.novelty) if recipe.novelty else None
     try:
         classifier, losses = fit(
             recipe, preprocessing, learning, calibrating, seed, report, checkpoint
@@ -73,7 +74,7 @@ def train(
             "stop what else uses it, or lower schedule.batch or input.size_px"
         ) from error
     known = Seeds(source, [*learning.examples, *calibrating.examples])
-    limit = novelty and fit_novelty(novelty, preprocessing, known, seed, report)
+    limit = fit_novelty(novelty, preprocessing, known, seed, report) if novelty else None
 
     samples = [to_input(learning.cutout(index), preprocessing) for index in learning.sample(16)]
     graph, reference = export(Exported(classifier, novelty), np.stack(samples))

@@ -49,6 +49,8 @@ def study(
     """Compare recipes on your own photos, with the papers' tables and figures."""
     if dask and jobs:
         raise RefusedError("--jobs counts local processes: give it or --dask, not both")
+    if out.is_file():
+        raise RefusedError(f"{out} is a file: --out names a folder")
 
     from herbx_cloud.cloud import Cloud
     from herbx_cloud.studies import log_run, plan_study

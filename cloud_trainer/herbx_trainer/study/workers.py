@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import signal
 import threading
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-from herbx_protocol.errors import UnavailableError
+from herbx_protocol.errors import RefusedError, UnavailableError
 from herbx_vision.threads import CORES
 
 _WAIT_S = 30
@@ -42,6 +43,9 @@ def local_workers(slots: int | None) -> Iterator[Workers]:
 
 @contextmanager
 def dask_workers(address: str) -> Iterator[Workers]:
+    if not re.fullmatch(r"((tcp|tls)://)?[^/\s]+:\d{1,5}", address):  # Dask hangs on some.
+        raise RefusedError(f"{address!r} is no Dask scheduler's address: give tcp://HOST:PORT")
+
     import dask
     import distributed
 

@@ -10,6 +10,7 @@ from herbx_trainer.framing import preprocessing_for
 from herbx_trainer.recipe import Recipe, recipe_names
 from herbx_trainer.study.folds import deal
 from herbx_trainer.study.preset import Preset, reduced
+from herbx_trainer.study.workers import dask_workers
 
 
 def example(label="real", group="g", length=100):
@@ -44,6 +45,7 @@ def test_a_preset_file_finds_recipes_beside_it(tmp_path):
     ("name", "changes", "cause"),
     [
         ("focal", {}, "no preset 'focal'"),
+        ("absent.toml", {}, "there is no preset file"),
         ("rgb-ge", {"folds": 0}, "folds"),
         ("rgb-ge", {"fold": 2}, "fold: unknown name"),
         ("rgb-ge", {"recipes": ["default", "default"]}, "2 recipes are named 'default'"),
@@ -90,3 +92,9 @@ def test_every_fold_gets_every_class_evenly(lots_by_class):
 def test_too_few_lots_for_the_folds_are_refused():
     with pytest.raises(RefusedError, match=r"real has 4 lots.*--folds 4"):
         deal([example(group=f"lot {at}") for at in range(4)], 5)
+
+
+@pytest.mark.parametrize("address", ["http://127.0.0.1:8787", "tcp://127.0.0.1", ""])
+def test_an_address_that_is_no_schedulers_is_refused_at_once(address):
+    with pytest.raises(RefusedError, match="give tcp://HOST:PORT"), dask_workers(address):
+        pass
