@@ -63,7 +63,7 @@ def _pool(shell: Shell) -> None:
 
 
 def _fleet(shell: Shell) -> None:
-    shell("List every tray", "cloud trays")
+    shell("List every tray", "cloud trays", "--json")
     short = partial(shell, "`device`, `cloud status`, `set-aside`: each")
     short("cloud status")
     short("cloud set-aside")

@@ -64,7 +64,9 @@ class Section:
 def markdown(sections: Sequence[Section]) -> str:
     lines = [list(HEADER), ["---"] * 2 + ["--:"] * 6]
     for section in sections:
-        titles = [each and f"**{each}**" for each in section.inputs] + [""] * (6 - len(section.inputs))
+        titles = [each and f"**{each}**" for each in section.inputs] + [""] * (
+            6 - len(section.inputs)
+        )
         lines.append([f"**{section.title}**", "", *titles])
         lines += [[*names, *row.cells()] for names, row in section.rows.items()]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

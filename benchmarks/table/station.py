@@ -27,7 +27,7 @@ BROKER = (
 class Station(NamedTuple):
     pid: int
     client: AgentClient
-    request: Callable[..., httpx2.Response]
+    request: Callable[..., object]
     console_url: str
     cloud: Cloud
 
