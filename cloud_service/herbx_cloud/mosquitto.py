@@ -3,6 +3,7 @@
 A revocation list would leave open connections alone. Dropping an access entry does not.
 """
 
+import fcntl
 import logging
 import shutil
 import signal
@@ -57,10 +58,10 @@ def write_config(cloud: Cloud) -> Path:
     folder.mkdir(exist_ok=True)
     text = _CONFIG.format(folder=folder, in_flight=2 * BATCH_MESSAGES)
     # Our own processes share one certificate, so on their listener it cannot be the client id.
-    services_address = "127.0.0.1" if settings.broker.service_host == "127.0.0.1" else None
+    local = settings.broker.service_host in ("127.0.0.1", "localhost")
     for port, address, one_each in (
         (settings.broker.port, settings.listen, "true"),
-        (settings.broker.service_port, services_address or settings.listen, "false"),
+        (settings.broker.service_port, "127.0.0.1" if local else settings.listen, "false"),
     ):
         text += _LISTENER.format(
             port=port, address=address, authority=cloud.authority, one_each=one_each
@@ -85,6 +86,15 @@ class Mosquitto:
         program = shutil.which("mosquitto") or shutil.which("/usr/sbin/mosquitto")
         if program is None:
             raise RefusedError("mosquitto is not installed: install it, or use the embedded broker")
+        # Or the first one's Mosquitto would answer, and pass for ours.
+        self._lock = (cloud.folder / ".broker").open("w")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise RefusedError(
+                f"the cloud in {cloud.folder} has a broker running already"
+            ) from None
         self._cloud = cloud
         self._config = write_config(cloud)
         self._command = [program, "-c", str(self._config)]
@@ -102,6 +112,7 @@ class Mosquitto:
     def close(self) -> None:
         self._process.terminate()
         self._process.wait()
+        self._lock.close()
 
     def _write_access(self, logins: frozenset[str]) -> None:
         write_durably(self._config.with_name("acl"), access_list(logins).encode(), 0o600)

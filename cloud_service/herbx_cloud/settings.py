@@ -37,7 +37,7 @@ class BrokerSettings(Section):
     public_name: Host | None = None
     """Where stations find the broker, if not at the cloud's own `public_name`."""
     service_host: Host = "127.0.0.1"
-    """Where the cloud's own processes find Mosquitto. Any other opens their port on `listen`."""
+    """Where the cloud's processes find Mosquitto. If elsewhere, their port opens on `listen`."""
     service_port: Port = 8884
     """Mosquitto's port for those processes."""
 

@@ -8,11 +8,12 @@ from pathlib import Path
 from herbx_protocol.errors import RefusedError
 
 MAX_LIST_BYTES = 10_000_000
+_INVISIBLE = dict.fromkeys(map(ord, "\xad\u200b\u200e\u200f\u2060\ufeff"))  # Pasted with a name.
 
 
 def tidy_site(name: str) -> str:
     """Stations of one site must get the very same name: cohorts and ownership go by it."""
-    tidy = unicodedata.normalize("NFC", " ".join(name.split()))
+    tidy = unicodedata.normalize("NFC", " ".join(name.translate(_INVISIBLE).split()))
     unprintable = any(unicodedata.category(character) in ("Cc", "Cs") for character in tidy)
     if unprintable or len(tidy) > 200 or not any(map(str.isalnum, tidy)):
         raise RefusedError(

@@ -21,7 +21,7 @@ from herbx_edge import uplink, window
 from herbx_edge.connection import check_broker
 from herbx_edge.outbox import UploadSettings
 from herbx_protocol import topics
-from herbx_protocol.errors import UnavailableError
+from herbx_protocol.errors import HerbxError, UnavailableError
 from herbx_protocol.receipts import Receipts
 from herbx_store.packs import damaged_packs
 from tests.support.cloud import Sender, enrol, new_cloud, serving
@@ -205,6 +205,13 @@ def test_the_daily_limit_comes_from_the_settings_and_shows(herbx_home):
         in CliRunner().invoke(app, ["device", "list"], env={"COLUMNS": "200"}).stdout
     )
     assert re.search(rb"herbx_device_past_limit{.*} 1.0", exposition(cloud, {}))
+
+
+def test_a_second_broker_is_refused_and_the_first_goes_on(cloud, sender):
+    with pytest.raises(HerbxError, match=r"running already|would not start"), serving(cloud):
+        pass
+    sender.outbox.put_tray(*tray(700))
+    sender.drain()
 
 
 def test_unacknowledged_messages_cannot_pile_up_in_a_worker(tmp_path):

@@ -36,7 +36,7 @@ def test_a_public_name_cannot_write_other_settings(tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "site\n인천\nBusan, pier 3\n",
+        "site\n인천\u200b\nBusan, pier 3\n",
         '\ufeffSite \r\n인천\r\n\r\n"Busan, pier 3"',
         "Stations for 2027;\n;\nserial;SITE\n1; 인천\n2;Busan,  pier 3\n;\n",
         'site,serial\r인천,1\rsite,serial\r"Busan, pier 3",2\r',

@@ -3,17 +3,19 @@
 import atexit
 import os
 import pwd
+import secrets
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import time
 import uuid
-from contextlib import ExitStack, contextmanager
+from collections import deque
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from herbx.demo.processes import free_ports
 from tests.support.needs import program
 
 S3_KEYS = {
@@ -22,6 +24,27 @@ S3_KEYS = {
     "AWS_DEFAULT_REGION": "us-east-1",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+_reserved = deque()
+
+
+def free_ports(count):
+    """Ports that stay free until they are used, even with other tests running.
+
+    They lie below the range that the kernel hands out, and each is held as a UDP port, which keeps
+    other callers off it and leaves TCP alone.
+    """
+    ports = []
+    while len(ports) < count:
+        address = ("127.0.0.1", 20_000 + secrets.randbelow(12_000))
+        with suppress(OSError), ExitStack() as unless_kept:
+            holder = unless_kept.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+            holder.bind(address)
+            socket.create_server(address).close()
+            _reserved.append(unless_kept.pop_all())
+            ports.append(address[1])
+    while len(_reserved) > 100:
+        _reserved.popleft().close()
+    return ports
 
 
 def new_database():

@@ -127,7 +127,8 @@ def status(
     if as_json:
         print_json(facts)
     else:
-        print_table(("", ""), ((name.replace("_", " "), fact) for name, fact in facts.items()))
+        for name, fact in facts.items():
+            stdout.print(f"{name.replace('_', ' '):<15}{fact}")
     if damaged:
         raise RefusedError("; ".join(list(damaged.values())[:10]))
 
@@ -167,7 +168,7 @@ def set_aside(as_json: JsonFlag = False) -> None:
 
 @app.command("import")
 def import_(stick: Annotated[Path, typer.Argument(help="The stick's folder.")]) -> None:
-    """Store what stations exported to a USB stick, and leave their receipts on it."""
+    """Store what stations exported to a USB stick. Leaves their receipts on it."""
     from herbx_cloud.courier import find_parcels, import_parcel
 
     cloud, stored, refused, failed = existing_cloud(), 0, 0, 0
@@ -185,7 +186,7 @@ def import_(stick: Annotated[Path, typer.Argument(help="The stick's folder.")]) 
 
 @app.command()
 def backup(folder: Annotated[Path, typer.Argument(help="Use the same one each time.")]) -> None:
-    """Back up the records, images, keys and settings, even while the cloud runs."""
+    """Back up the records, images, keys and settings. The cloud may be running."""
     from herbx_cloud.backup import back_up
 
     stdout.print(
@@ -220,7 +221,7 @@ def resume(
         bool, typer.Option("--confirm", help="Nothing else was revoked or recalled since.")
     ] = False,
 ) -> None:
-    """Put revocations and recalls back in force after a restore, then lift the hold."""
+    """Lift the hold after a restore. Puts revocations and recalls back in force first."""
     from herbx.releasing import actor, passphrase
     from herbx_cloud.backup import resume
     from herbx_cloud.releases import forgotten_recalls
