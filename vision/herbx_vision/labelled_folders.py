@@ -16,7 +16,6 @@ from herbx_vision.locate import locate
 from herbx_vision.names import checked_name, some_of
 from herbx_vision.photo_files import find_photos
 from herbx_vision.photos import read_photo
-from herbx_vision.threads import in_threads as in_threads
 
 SYNTHETIC_MARKER = "SYNTHETIC"
 """A file of this name in the folder says that its seeds are rendered, not photographed."""
