@@ -3,7 +3,7 @@
 import unicodedata
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, AwareDatetime, Field, NonNegativeInt, PositiveInt
+from pydantic import AwareDatetime, BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from herbx_protocol.base import Id, Message, Name, Versioned
 from herbx_protocol.trays import ModelRef
@@ -24,13 +24,17 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
-def _tidy(text: str) -> str:
-    if not text.strip():
+def _tidy(typed: object) -> object:
+    if not isinstance(typed, str):
+        return typed
+    if not (text := unicodedata.normalize("NFC", typed.strip())):
         raise ValueError("must not be blank")
-    return unicodedata.normalize("NFC", text.strip())
+    if min(text) < " ":
+        raise ValueError("must be one line of text, without tabs")
+    return text
 
 
-Typed = Annotated[Name, AfterValidator(_tidy)]
+Typed = Annotated[Name, BeforeValidator(_tidy)]
 """A name as typed, without outer spaces and with Hangul composed."""
 
 

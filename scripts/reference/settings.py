@@ -4,17 +4,33 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
 from herbx_cloud.settings import CloudSettings
 from herbx_edge.settings import AgentSettings
+from herbx_trainer.recipe import Recipe
+from herbx_trainer.study.preset import Preset
 from scripts.reference.docstrings import field_docstrings
 
-FILES: dict[str, type[BaseModel]] = {"agent.toml": AgentSettings, "cloud.toml": CloudSettings}
+FILES: dict[str, type[BaseModel]] = {
+    "agent.toml": AgentSettings,
+    "cloud.toml": CloudSettings,
+    "recipe.toml": Recipe,
+    "preset.toml": Preset,
+}
+_FROM_THE_FILES_NAME = (Recipe, "name")
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
-_KINDS = {"string": "text", "integer": "whole number", "boolean": "true or false", "array": "list"}
+_KINDS = {
+    "array": "list",
+    "boolean": "true or false",
+    "integer": "whole number",
+    "number": "number",
+    "object": "table",
+    "string": "text",
+}
 
 
 def with_tables(page: str) -> str:
@@ -26,34 +42,42 @@ def with_tables(page: str) -> str:
 
 def _lines(model: type[BaseModel], table: str = "") -> Iterator[str]:
     meanings, schemas = field_docstrings(model), model.model_json_schema()["properties"]
-    defaults = {
-        name: field.get_default(call_default_factory=True)
+    sections = {
+        name: kind
         for name, field in model.model_fields.items()
+        for kind in (field.annotation, *get_args(field.annotation))
+        if hasattr(kind, "model_fields")
     }
     yield from ("", "| Setting | Default | Values | Meaning |", "|---|---|---|---|")
-    for name, default in defaults.items():
-        if not isinstance(default, BaseModel):
+    for name, field in model.model_fields.items():
+        if name not in sections and (model, name) != _FROM_THE_FILES_NAME:
             if name not in meanings:
                 raise LookupError(f"give {model.__name__}.{name} a docstring")
-            cells = (f"`{name}`", _toml(default), _values(schemas[name]), meanings[name])
+            cells = (f"`{name}`", _default(field), _values(schemas[name]), meanings[name])
             yield "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
     yield ""
-    for name, default in defaults.items():
-        if isinstance(default, BaseModel):
-            yield f"### `[{table}{name}]`"
-            yield from _lines(type(default), f"{table}{name}.")
+    for name, section in sections.items():
+        yield f"### `[{table}{name}]`"
+        if name in meanings:
+            yield from ("", meanings[name])
+        yield from _lines(section, f"{table}{name}.")
+
+
+def _default(field: FieldInfo) -> str:
+    if field.is_required():
+        return "required"
+    value = field.get_default(call_default_factory=True)
+    return "unset" if value is None else _toml(value)
 
 
 def _toml(value: object) -> str:
-    if value is None:
-        return "unset"
     return f"`{json.dumps(str(value) if isinstance(value, Path) else value, ensure_ascii=False)}`"
 
 
 def _values(schema: dict[str, Any]) -> str:
     if "anyOf" in schema:
-        return ", ".join(_values(each) for each in schema["anyOf"] if each.get("type") != "null")
+        return "; ".join(_values(each) for each in schema["anyOf"] if each["type"] != "null")
     if choices := schema.get("enum") or ("const" in schema and [schema["const"]]):
         return ", ".join(map(_toml, choices))
-    bounds = (f"{sign} {schema[key]:g}" for key, sign in _BOUNDS.items() if key in schema)
-    return f"{_KINDS.get(schema['type'], schema['type'])} {', '.join(bounds)}".strip()
+    bounds = (f"{sign} {schema[key]}" for key, sign in _BOUNDS.items() if key in schema)
+    return f"{_KINDS[schema['type']]} {', '.join(bounds)}".strip()
