@@ -1,0 +1,128 @@
+"""All that a fixture holds, as the product reads it. Images are given by their hashes."""
+
+import json
+from contextlib import closing
+from hashlib import sha256
+
+from pydantic_core import to_jsonable_python
+
+from herbx_cloud import accounts, fleet, lot_report, lots
+from herbx_cloud.pool import labels, listing
+from herbx_cloud.pool.freezing import stored_splits
+from herbx_cloud.pool.pools import Pool
+from herbx_edge.camera import Camera
+from herbx_edge.frames import Frames
+from herbx_edge.home import AgentHome
+from herbx_edge.identity import Identity
+from herbx_edge.lots import LotBook
+from herbx_edge.outbox import Outbox
+from herbx_edge.pins import Pins
+from herbx_edge.settings import AgentSettings
+from herbx_edge.slots import Slots
+from herbx_protocol.packets import read_packet
+from herbx_store.packs import read_crop, read_frame
+from herbx_store.snapshots import Snapshot
+
+# They guard nothing but the fixtures.
+PASSPHRASE = "throwaway test passphrase"
+PASSWORD = "throwaway test password"
+PIN = "000000"
+INSPECTOR = "검사관"
+
+
+def of_records(store):
+    """What stations have sent."""
+    found = lots.search(store, lots.Search()).lots
+    reports = {
+        lot.record.id: lot_report.report(store, lot, pictures=True, recalled=False) for lot in found
+    }
+    trays = {
+        tray["id"]: tray
+        | {
+            "crops": [_hash(read_crop(store, tray["id"], n)) for n in range(tray["specimens"])],
+            "frame": _hash(read_frame(store, tray["id"])),
+        }
+        for tray in fleet.list_trays(store)
+    }
+    return _plain({"trays": trays, "reports": {id_: _report(r) for id_, r in reports.items()}})
+
+
+def of_cloud(cloud, snapshot_sha256):
+    store, registry, pool = cloud.store, cloud.registry, Pool.open(cloud.store)
+    snapshot, published = Snapshot.open(store.objects, snapshot_sha256), registry.published()
+    specimens = list(listing.list_specimens(pool))
+    content = {
+        "records": of_records(store),
+        "set_aside": fleet.list_set_aside(store),
+        "devices": [
+            each.model_dump(include={"id", "site", "enrolled_at", "revoked_reason", "status"})
+            for each in fleet.list_devices(store, revoked_too=True)
+        ],
+        "pool": [pool.name, pool.classes, pool.authentic, pool.synthetic],
+        "specimens": {row.id: [row.state, row.label] for row in specimens},
+        "labels": {row.id: labels.history(pool, row.id) for row in specimens},
+        "splits": stored_splits(pool)[1],
+        "snapshot": [[*each[:-1], _hash(snapshot.crop(each))] for each in snapshot.examples],
+        "versions": [[each, _hash(registry.bundle(each))] for each in registry.versions()],
+        "ledger": registry.ledger(),
+        "plan": published.plan,
+        "rollouts": published.tracks,
+        "accounts": accounts.list_accounts(store),
+    }
+    return _plain(content)
+
+
+def of_station(herbx_home):
+    home = AgentHome(herbx_home)
+    settings, identity = AgentSettings.of(home), Identity.load(home / "identity")
+    frames = Frames(home / "calibration", Camera(settings.camera), lambda: None)
+    with closing(Outbox(home / "outbox", settings.upload)) as outbox:
+        book = LotBook(home / "lots", outbox)
+        reports = {lot.id: book.report(lot.id, identity.site) for lot in book.store.search()}
+        content = {
+            "identity": [identity.device_id, identity.site, _hash(identity.tuf_root)],
+            "reports": {id_: _report(report) for id_, report in reports.items()},
+            "evidence": {
+                tray.record.id: [_hash(tray.picture), _hash(tray.heatmaps.tobytes())]
+                for report in reports.values()
+                for tray in report.trays
+            },
+            "checks": book.store.checks(),
+            "unsent": [read_packet(outbox.content(each)).sha256 for each in outbox.unsent()],
+            "set_aside": outbox.set_aside(),
+            "models": Slots(home / "models").read(),
+            "inspectors": Pins(home / "pins.json").names(),
+            "calibration": frames.summary(),
+        }
+        book.store.close()
+    return _plain(content)
+
+
+def assert_holds(found, expected, where="the fixture"):
+    """Today's product may know more fields, but may neither lose nor change one."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert key in found, f"{where} has lost {key}"
+            assert_holds(found[key], value, f"{where}/{key}")
+    elif isinstance(expected, list):
+        assert len(found) == len(expected), where
+        for index, pair in enumerate(zip(found, expected, strict=True)):
+            assert_holds(*pair, f"{where}/{index}")
+    else:
+        assert found == expected, where
+
+
+def _report(report):
+    assert report.lot.id.encode() in report.render("html")
+    assert len(report.render("csv").splitlines()) == 1 + len(report.seeds)
+    content = json.loads(report.render("json"))
+    del content["made_at"]
+    return content | {"crops": [[*map(_hash, tray.crops)] for tray in report.trays]}
+
+
+def _hash(content):
+    return sha256(content).hexdigest()[:16]
+
+
+def _plain(content):
+    return to_jsonable_python(content)

@@ -1,0 +1,26 @@
+"""Every format's number today. A name here is in released fixtures, so it never changes."""
+
+from pathlib import Path
+
+from herbx_edge import frames, lot_store, outbox, pins
+from herbx_edge.slots import SlotState
+from herbx_protocol.enrolment import TOKEN_FORMAT
+from herbx_store import migrations
+from herbx_store.snapshots import SNAPSHOT_FORMAT
+from herbx_vision.report import REPORT_FORMAT
+from scripts.reference.schemas import MESSAGES
+
+SHAPES = {name: shape for name, shape in MESSAGES.items() if name != "token"} | {
+    "model slots": SlotState,
+    "pins": pins._Saved,
+    "calibration": frames._Saved,
+}
+_MIGRATIONS = Path(migrations.__file__).with_name("versions").glob("[0-9]*.py")
+VERSIONS = {name: shape.model_fields["format"].default for name, shape in SHAPES.items()} | {
+    "token": TOKEN_FORMAT,
+    "outbox": outbox.FORMAT,
+    "lot store": lot_store.FORMAT,
+    "cloud database": max(path.stem for path in _MIGRATIONS),
+    "snapshot": SNAPSHOT_FORMAT,
+    "report": REPORT_FORMAT,
+}

@@ -1,0 +1,242 @@
+"""`python -m tests.formats.write v2` stores what today's product writes as a new fixture.
+
+A real cloud and a real agent live through a short story, on drawn seeds and throwaway keys.
+"""
+
+import json
+import shutil
+import sys
+import tarfile
+import tempfile
+from contextlib import closing
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+from sqlalchemy import select
+
+import tests.conftest  # noqa: F401 (it turns telemetry off)
+from herbx_cloud import accounts, backup, identity, rollouts
+from herbx_cloud.cloud import Cloud
+from herbx_cloud.console.jobs import Jobs
+from herbx_cloud.courier import find_parcels, import_parcel
+from herbx_cloud.drift import watch
+from herbx_cloud.pool import labels
+from herbx_cloud.pool.freezing import freeze
+from herbx_cloud.pool.importing import import_folder
+from herbx_cloud.pool.pools import Pool
+from herbx_edge.courier import exchange
+from herbx_edge.identity import Identity
+from herbx_edge.outbox import Outbox
+from herbx_edge.pins import Pins
+from herbx_protocol.lots import CHECK_SEEDS
+from herbx_protocol.manifest import Preprocessing
+from herbx_protocol.parcels import unseal
+from herbx_protocol.plan import PLAN_TARGET
+from herbx_registry.health import Limits
+from herbx_registry.rollouts import Wave
+from herbx_store.backup import all_tables
+from herbx_store.packs import read_crop
+from herbx_trainer.recipe import RECIPES, Recipe
+from herbx_vision.cutouts import decode_cutout
+from herbx_vision.inputs import to_input
+from tests.formats import contents
+from tests.formats.contents import INSPECTOR, PASSPHRASE, PASSWORD, PIN
+from tests.formats.versions import VERSIONS
+from tests.support import bundles, records
+from tests.support.agents import agent_process, drain, jpeg, versions
+from tests.support.bundles import colour_bundle
+from tests.support.cloud import admit, new_cloud, serving, token
+from tests.support.releases import add_version
+from tests.support.services import wait_for
+
+PREPROCESSINGS = [
+    Preprocessing(size_px=32),
+    Preprocessing(size_px=32, aligned=True, fill=0.9),
+    Preprocessing(size_px=32, channels="grey", window_px=96),
+    Preprocessing(size_px=32, channels="rgb-ge"),
+]
+LEFT_OUT = {"mlflow", "cache"}
+"""MLflow's store is MLflow's own format, and a cache is made again."""
+
+
+def write(folder):
+    if folder.exists():
+        raise SystemExit(f"{folder} exists, and a released fixture never changes: name a new one")
+    with tempfile.TemporaryDirectory(prefix="herbx-fixture-") as name:
+        scratch = Path(name)
+        (kept := scratch / "kept").mkdir()
+        expected = _live(kept, scratch)
+        folder.mkdir()
+        with tarfile.open(folder / "stored.tar.xz", "w:xz") as archive:
+            for path in sorted(kept.iterdir()):
+                archive.add(path, path.name, filter=_anonymous)
+    lines = (f"{json.dumps(k)}: {json.dumps(v, ensure_ascii=False)}" for k, v in expected.items())
+    (folder / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
+
+
+def tray(*counts, **more):
+    """Without its grain, which would fill most of the fixture."""
+    frame = bundles.tray(*counts, **more)
+    frame[(frame > 205).all(axis=2)] = 215
+    return frame
+
+
+def _live(kept, scratch):
+    home, bundle = kept / "home", colour_bundle()
+    cloud = _restored_cloud(home, scratch)
+    snapshot = _import_photos(cloud, scratch / "photos")
+    with serving(cloud):
+        Identity.enrol(token(cloud, "인천"), home / "agent" / "identity")
+        _release(cloud, bundle)
+        (home / "agent" / "agent.toml").write_text("threads = 1\n\n[upload]\nkeep_days = 30\n")
+        Pins(home / "agent" / "pins.json").set(INSPECTOR, PIN)
+        with closing(Outbox(home / "agent" / "outbox")) as outbox:
+            outbox.put_lot(records.lot(0).model_copy(update={"sacks": 0}))  # To be set aside.
+        with agent_process(home) as (_, agent):
+            wait_for(lambda: versions(agent) == [1])
+            first = _first_lot(agent)
+            drain(agent)
+    with agent_process(home) as (_, agent):  # The cloud is off, so these wait in the outbox.
+        (kept / "tray.jpg").write_bytes(photo := jpeg(tray(3, 1, seed=9)))
+        open_lot = _open_lot(agent, "L-2")
+        _post(agent, f"/lots/{open_lot}/trays?sack=1", photo)
+        _post(agent, "/trays", jpeg(tray(1, 1, seed=10)))
+    _label(cloud, first)
+    watch.step(cloud.store)
+    identity.revoke(cloud.store, admit(cloud.store, "Busan"), "stolen")
+    secrets = {
+        "enrolment": token(cloud, "Seoul", timedelta(days=36_500)),
+        "console": accounts.make_token(cloud.store, "mina", "throwaway", 36_500),
+    }
+    with cloud.store.read() as connection:
+        empty = [t.name for t in all_tables() if not connection.execute(select(t)).first()]
+    assert not empty, f"the story must also fill {empty}"
+    backup.back_up(cloud, kept / "backup")
+    recipe = Path(shutil.copy(RECIPES / "default.toml", kept / "recipe.toml"))
+    (kept / "red.herbx").write_bytes(bundle.content)
+    crop = decode_cutout(read_crop(cloud.store, first["id"], 0))
+    np.savez(kept / "inputs.npz", *(to_input(crop, each) for each in PREPROCESSINGS))
+    expected = {
+        "versions": VERSIONS,
+        "throwaway tokens": secrets,
+        "snapshot": snapshot.sha256,
+        "judged tray": first,
+        "open lot": open_lot,
+        "preprocessings": [each.model_dump() for each in PREPROCESSINGS],
+        "recipe": Recipe.load(str(recipe)).model_dump(mode="json"),
+        "cloud": contents.of_cloud(cloud, snapshot.sha256),
+        "station": contents.of_station(home),
+    }
+    status = expected["cloud"]["devices"][-1]["status"]
+    messages = {"plan": cloud.registry.file(PLAN_TARGET), "status": json.dumps(status).encode()}
+    cloud.store.close()
+    expected["drained"] = _carry_by_stick(kept, scratch)
+    _keep_messages(kept, messages)
+    return expected
+
+
+def _restored_cloud(home, scratch):
+    first = new_cloud(scratch / "first", certificate_days=7)
+    first.registry.renew("operator", PASSPHRASE)
+    accounts.add(first.store, "mina", "admin", PASSWORD)
+    backup.restore(backup.back_up(first, scratch / "backup"), home)
+    backup.resume(cloud := Cloud.open(home), (), (), "operator", PASSPHRASE)
+    with closing(jobs := Jobs(cloud, ())):
+        jobs.start("compare", "red", "mina", lambda _: None)
+        wait_for(lambda: jobs.latest("compare", "red").ended_at)
+    return cloud
+
+
+def _import_photos(cloud, photos):
+    for label, counts in {"red": (2, 0), "green": (0, 2)}.items():
+        (photos / label).mkdir(parents=True)
+        for number in range(3):
+            frame = tray(*counts, seed=100 + 10 * counts[0] + number)
+            (photos / label / f"{number}.jpg").write_bytes(jpeg(frame))
+    (photos / "green" / "copy.jpg").write_bytes(jpeg(frame - 1))
+    import_folder(cloud.store, photos, "red", synthetic=True)
+    return freeze(Pool.open(cloud.store))
+
+
+def _release(cloud, bundle):
+    """Version 1 is stable, 2 is recalled, 3 runs in the shadow and 4 is only registered."""
+    registry, later = cloud.registry, (colour_bundle(seed=seed) for seed in (2, 3, 4))
+    for version in [add_version(registry, each) for each in (bundle, *later)][:3]:
+        registry.approve(version, [], "operator", PASSPHRASE)
+    registry.recall([registry.version("red", 2).sha256], "operator", "잘못된 판정", PASSPHRASE)
+    registry.rotate("online", "operator", PASSPHRASE, PASSPHRASE)
+    rollouts.start(cloud, registry.version("red", 1), (), Limits(), "operator")
+    waves = Wave(share=1, shadow=True), Wave(share=1)
+    rollouts.start(cloud, registry.version("red", 3), waves, Limits(), "operator")
+    rollouts.steer(cloud, "red", "pause", "operator")
+
+
+def _first_lot(agent):
+    """Returns its first tray, which has every verdict."""
+    _post(agent, "/calibration/empty", jpeg(tray(0, 0)))
+    _post(agent, "/checks?truth=authentic", jpeg(tray(CHECK_SEEDS, 0, seed=1)))
+    _post(agent, "/checks?truth=counterfeit", jpeg(tray(0, CHECK_SEEDS, seed=2)))
+    lot = f"/lots/{_open_lot(agent, 'L-1')}"
+    first = _post(agent, f"{lot}/trays?sack=1", jpeg(tray(3, 1, seed=3, yellows=1, blues=1)))
+    _post(agent, f"{lot}/trays?sack=2", jpeg(tray(3, 0, seed=4)))
+    seeds = agent.request("GET", f"{lot}/pending").json()[:2]
+    review = {"seeds": seeds, "finding": "counterfeit", "reason": "=납작함, <b>", "pin": PIN}
+    agent.request("POST", f"{lot}/amendments", json=review | {"inspector": INSPECTOR})
+    agent.request("POST", f"{lot}/close", json={"inspector": INSPECTOR})
+    return first["tray"]
+
+
+def _open_lot(agent, reference):
+    details = {"reference": reference, "supplier": "O'Herb 상사", "claim": "red", "sacks": 2}
+    opened = agent.request("POST", "/lots", json=details | {"inspector": INSPECTOR, "limit": 0.05})
+    return opened.json()["id"]
+
+
+def _post(agent, route, photo):
+    path, _, query = route.partition("?")
+    params = dict([query.split("=")]) if query else {}
+    return agent.request("POST", path, params=params, content=photo).json()
+
+
+def _label(cloud, judged):
+    pool, seeds = Pool.open(cloud.store), [f"{judged['id']}-{n}" for n in range(3)]
+    labels.label_specimens(pool, seeds, "red", "mina", "첫 번째")
+    labels.undo(pool, "mina", labels.label_specimens(pool, seeds[:1], "green", "mina"))
+    labels.record(pool, [labels.lot_label(pool, judged["lot"], "green", 0.25)], "laboratory")
+
+
+def _carry_by_stick(kept, scratch):
+    """A copy of the cloud answers the parcel. Returns the records that it then holds."""
+    (stick := kept / "stick").mkdir()
+    with closing(Outbox(kept / "home" / "agent" / "outbox")) as outbox:
+        exchange(Identity.load(kept / "home" / "agent" / "identity"), outbox, stick)
+    copy = Cloud.open(shutil.copytree(kept / "home", scratch / "copy"))
+    import_parcel(copy, *find_parcels(stick))
+    return contents.of_records(copy.store)
+
+
+def _keep_messages(kept, messages):
+    def items(pattern):
+        [path] = (kept / "stick").glob(pattern)
+        password = Identity.load(kept / "home" / "agent" / "identity").credentials.password
+        return unseal(path.read_bytes(), lambda _: password)[1]
+
+    (folder := kept / "messages").mkdir()
+    for number, packet in enumerate(items("*/*.parcel")):
+        (folder / f"{number:02}.packet").write_bytes(packet)
+    announcement, receipts = items("*/*.receipts")
+    for name, content in (messages | {"announcement": announcement, "receipts": receipts}).items():
+        (folder / f"{name}.json").write_bytes(content)
+
+
+def _anonymous(member):
+    if LEFT_OUT & set(Path(member.name).parts):
+        return None
+    member.uid = member.gid = member.mtime = 0
+    member.uname = member.gname = ""
+    return member
+
+
+if __name__ == "__main__":
+    write(Path(__file__).with_name(sys.argv[1]))
