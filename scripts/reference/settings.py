@@ -42,7 +42,7 @@ def with_tables(page: str) -> str:
 
 def _lines(model: type[BaseModel], table: str = "") -> Iterator[str]:
     meanings, schemas = field_docstrings(model), model.model_json_schema()["properties"]
-    sections = {
+    sections: dict[str, Any] = {
         name: kind
         for name, field in model.model_fields.items()
         for kind in (field.annotation, *get_args(field.annotation))
