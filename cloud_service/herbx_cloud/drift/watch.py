@@ -65,8 +65,7 @@ def alerts(store: Store) -> dict[str, list[Measure]]:
 
 def report_of(store: Store, device_id: str) -> Report:
     with store.read() as connection:
-        found = connection.scalar(select(drift.c.report).filter_by(device_id=device_id))
-    return Report.model_validate(found) if found else Report(baseline_trays=0)
+        return _last_report(connection, device_id)
 
 
 def new_baseline(store: Store, device: str, actor: str) -> str:
@@ -79,17 +78,25 @@ def new_baseline(store: Store, device: str, actor: str) -> str:
     return device_id
 
 
+def _last_report(connection: Connection, device_id: str) -> Report:
+    found = connection.scalar(select(drift.c.report).filter_by(device_id=device_id))
+    return Report.model_validate(found) if found else Report(baseline_trays=0)
+
+
 def _assess(connection: Connection, device_id: str, since: datetime | None) -> Report:
     query = select(*trays.c["id", "lot_id", "received_at", "model_name", "model_sha256"])
     query = query.add_columns(trays.c.record["conditions"].label("conditions"))
-    query = query.where(trays.c.device_id == device_id, _MEASURED)
+    query = query.where(trays.c.device_id == device_id)
     if since:
         query = query.where(trays.c.received_at > since)
     order = (trays.c.received_at, trays.c.sequence)
-    first = connection.execute(query.order_by(*order).limit(BASELINE_TRAYS)).all()
     newest = query.order_by(*(each.desc() for each in order)).limit(_LATEST_TRAYS)
+    measured = [row for row in connection.execute(newest) if row.conditions]
+    if not measured:  # A client need not measure, and its whole past must not be searched.
+        return _last_report(connection, device_id)
+    first = connection.execute(query.where(_MEASURED).order_by(*order).limit(BASELINE_TRAYS)).all()
     taken = {row.id for row in first}
-    latest = [row for row in connection.execute(newest) if row.id not in taken][::-1]
+    latest = [row for row in reversed(measured) if row.id not in taken]
     referred = model_versions.c.manifest[("held_out", "referred")].as_float()
     serving = model_versions.c.sha256 == (latest[-1].model_sha256 if latest else None)
     trained = connection.scalar(select(referred).where(serving))

@@ -72,6 +72,7 @@ def test_an_alert_follows_the_trays_and_ends_with_a_new_baseline(cloud):
     dimmed = measured(DIMMED, "ridged", 4, 2)
     assert send("usual", [None, *measured(USUAL, "ridged", 10, 1)]) == {}
     assert send("dimmed", dimmed) == {device: ["brightness"]}
+    assert send("unmeasured", [None] * 120) == {device: ["brightness"]}
     watch.new_baseline(store, device, "operator")
     assert send("accepted", dimmed * 4) == {}
     assert watch.report_of(store, device).readings
