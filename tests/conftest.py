@@ -10,6 +10,8 @@ os.environ.update(
     MLFLOW_MODEL_CATALOG_URI="",
     ORT_DISABLE_TELEMETRY="1",
 )
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"  # Torch's threads crawl when they share a core.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -61,7 +61,7 @@ def _picture(store: Store, tray: TrayRecord) -> tuple[bytes, str | None]:
     """With no readable frame, plain grey and a caption: frames travel last, if at all."""
     try:
         frame = Image.open(io.BytesIO(read_frame(store, tray.id)), formats=["JPEG"])
-        frame.draft("RGB", (1000, 750))
+        frame.draft("RGB", (900, 675))
         return tray_picture(np.asarray(frame.convert("RGB")), len(tray.specimens)), None
     except (MissingObjectError, OSError, Image.DecompressionBombError):
         return tray_picture(np.full((8, 8, 3), 230, np.uint8), 0), "Its photo is not in the cloud"

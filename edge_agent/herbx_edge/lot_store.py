@@ -206,8 +206,8 @@ class LotStore:
     def picture(self, lot_id: str, tray: int) -> bytes:
         return bytes(self._of_tray("picture", lot_id, tray))
 
-    def fingerprints(self, lot_id: str) -> list[Fingerprint]:
-        return self._prints("trays WHERE lot = ? ORDER BY tray", lot_id)
+    def fingerprints(self, lot_id: str, after: int = 0) -> list[Fingerprint]:
+        return self._prints("trays WHERE lot = ? AND tray > ? ORDER BY tray", lot_id, after)
 
     def checks(self) -> dict[str, StationCheck]:
         """By their models' hashes."""
@@ -237,8 +237,8 @@ class LotStore:
         rows = self._column(f"SELECT record FROM lots {clause}", *values)
         return [LotRecord.model_validate_json(row) for row in rows]
 
-    def _prints(self, source: str, key: str) -> list[Fingerprint]:
-        rows = self._column(f"SELECT fingerprint FROM {source}", key)
+    def _prints(self, source: str, *values: object) -> list[Fingerprint]:
+        rows = self._column(f"SELECT fingerprint FROM {source}", *values)
         return [np.frombuffer(row, SEED_PRINT) for row in rows]
 
     def _record(self, lot_id: str, tray: int) -> TrayRecord:

@@ -34,7 +34,7 @@ from herbx_vision.lots import Seed, decided, new_lot
 from herbx_vision.model import Inspection, Model
 from herbx_vision.report import Report
 from herbx_vision.report.evidence import Evidence
-from herbx_vision.same_tray import Fingerprint, find_repeat, fingerprint
+from herbx_vision.same_tray import Fingerprint, SeenTrays, fingerprint
 
 _FULL_SHARE = 0.9
 """Of what a packet holds. The rest is for closing the lot and judging it again."""
@@ -51,6 +51,7 @@ class LotBook:
     ) -> None:
         self.store = LotStore(folder / "lots.sqlite")
         self._outbox, self._clock = outbox, clock
+        self._seen_lot, self._seen = "", SeenTrays()
         with suppress(UnavailableError):  # An agent must start on a full disk, to drain it.
             self._queue_revisions()
 
@@ -71,7 +72,7 @@ class LotBook:
             if any(each.id == record.id for each in lot.trays):
                 return lot
             counted = self._admit(record, lot)
-            if (repeat := _repeat(prints, self.store.fingerprints(lot.id))) is not None:
+            if (repeat := _repeat(prints, self._seen_in(lot))) is not None:
                 raise RefusedError(f"this is tray {repeat + 1} again: pour new seeds")
             self.store.put_tray(len(lot.trays) + 1, tray, prints)
             lot = _sendable(self._save(lot, trays=(*lot.trays, counted)))
@@ -143,7 +144,7 @@ class LotBook:
         """Count a tray of known seeds. Once finished, a check applies to open lots too."""
         prints = fingerprint_of(inspection)
         with self._changing():
-            if _repeat(prints, self.store.check_fingerprints(model.sha256)) is not None:
+            if _repeat(prints, SeenTrays(self.store.check_fingerprints(model.sha256))) is not None:
                 raise RefusedError("this tray is already in the check: pour new seeds")
             before = self.store.checks().get(model.sha256)
             none = ErrorCounts(of_authentic=VerdictCounts(), of_counterfeit=VerdictCounts())
@@ -190,6 +191,14 @@ class LotBook:
         self.store.put_lot(lot)
         return lot
 
+    def _seen_in(self, lot: LotRecord) -> SeenTrays:
+        """The latest lot's are kept, and only ever topped up from what was committed."""
+        if self._seen_lot != lot.id:
+            self._seen_lot, self._seen = lot.id, SeenTrays()
+        for tray in self.store.fingerprints(lot.id, after=len(self._seen)):
+            self._seen.add(tray)
+        return self._seen
+
     def _admit(self, record: TrayRecord, lot: LotRecord) -> LotTray:
         name = f"lot {lot.reference}"
         if _still_open(lot).decision.outcome == "inconclusive":
@@ -229,10 +238,10 @@ def fingerprint_of(inspection: Inspection) -> Fingerprint:
     return fingerprint([each.box for each in inspection.predictions], inspection.cutouts)
 
 
-def _repeat(prints: Fingerprint, earlier: Sequence[Fingerprint]) -> int | None:
+def _repeat(prints: Fingerprint, earlier: SeenTrays) -> int | None:
     if not len(prints):
         raise RefusedError("no seed was found on the tray")
-    return find_repeat(prints, earlier)
+    return earlier.find(prints)
 
 
 def _still_open(lot: LotRecord) -> LotRecord:

@@ -5,10 +5,14 @@ import pytest
 from herbx_vision.cutouts import cut
 from herbx_vision.locate import locate
 from herbx_vision.photos import find_photos, read_photo
-from herbx_vision.same_tray import find_repeat, fingerprint
+from herbx_vision.same_tray import SeenTrays, fingerprint
 from herbx_vision.synthetic.camera import Camera
 from tests.support.bundles import tray
 from tests.support.needs import photos
+
+
+def find_repeat(tray, earlier):
+    return SeenTrays(earlier).find(tray)
 
 
 def prints_of(frame, leave_out=0):

@@ -4,7 +4,8 @@ Most seeds must lie in the same pattern and look the same, so a tray with wells 
 Seeds that were stirred, or poured again, cannot be told from new ones.
 """
 
-from collections.abc import Iterator, Sequence
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 
 import cv2
 import numpy as np
@@ -64,25 +65,45 @@ def fingerprint(boxes: Sequence[Box], cutouts: Sequence[Cutout]) -> Fingerprint:
     return prints
 
 
-def find_repeat(tray: Fingerprint, earlier: Sequence[Fingerprint]) -> int | None:
-    """The index of an earlier tray that this one shows again. Only the likeliest are compared."""
-    size = len(tray)
-    # The smaller of two trays may be a part of the larger.
-    sizes = range(max(3, (size + 1) // 2), 2 * size + 1) if size >= 3 else [size]
-    peers = [index for index, other in enumerate(earlier) if len(other) in sizes]
-    if not peers or not size:
-        return None
-    seeds = np.frombuffer(b"".join([earlier[index].tobytes() for index in peers]), SEED_PRINT)
-    starts = np.cumsum([0] + [len(earlier[index]) for index in peers[:-1]])
-    likeliest = {peers[-1]}
-    # Trays with wells share their pattern, and like seeds their looks, so each gets a say.
-    for field in ("shape", "sketch"):
-        ours, theirs = (np.ascontiguousarray(of[field]) for of in (tray[_probes(tray)], seeds))
-        squares = (ours**2).sum(1)[:, None] + np.einsum("ij,ij->i", theirs, theirs)
-        gaps = np.minimum.reduceat(squares - 2 * ours @ theirs.T, starts, axis=1)
-        ranked = np.sort(gaps, axis=0)[len(gaps) // 3].argsort()
-        likeliest.update(peers[place] for place in ranked[:_SHORTLIST])
-    return next((index for index in sorted(likeliest) if _same(tray, earlier[index])), None)
+class SeenTrays:
+    """The trays of one lot, laid out so that a new one is ranked against all in two products."""
+
+    def __init__(self, trays: Iterable[Fingerprint] = ()) -> None:
+        self._trays: list[Fingerprint] = []
+        self._sizes = array("q")
+        # Trays with wells share their pattern, and like seeds their looks, so each gets a say.
+        self._rows = {"shape": bytearray(), "sketch": bytearray()}
+        for tray in trays:
+            self.add(tray)
+
+    def __len__(self) -> int:
+        return len(self._trays)
+
+    def add(self, tray: Fingerprint) -> None:
+        """Of one seed or more."""
+        self._trays.append(tray)
+        self._sizes.append(len(tray))
+        for field, rows in self._rows.items():
+            rows += np.column_stack([-2 * tray[field], (tray[field] ** 2).sum(1)]).tobytes()
+
+    def find(self, tray: Fingerprint) -> int | None:
+        """The index of a tray that this one shows again. Only the likeliest are compared."""
+        size, sizes = len(tray), np.array(self._sizes)
+        # The smaller of two trays may be a part of the larger.
+        least, most = (max(3, (size + 1) // 2), 2 * size) if size >= 3 else (size, size)
+        peers = np.flatnonzero((least <= sizes) & (sizes <= most))
+        if not len(peers):
+            return None
+        likeliest, starts = {int(peers[-1])}, np.cumsum(sizes) - sizes
+        for field, rows in self._rows.items():
+            ours = tray[field][_probes(tray)]
+            theirs = np.frombuffer(rows, np.float32).reshape(-1, ours.shape[1] + 1)
+            products = np.pad(ours, ((0, 0), (0, 1)), constant_values=1) @ theirs.T
+            nearest = np.minimum.reduceat(products, starts, axis=1)[:, peers]
+            gaps = np.sort(nearest + (ours**2).sum(1)[:, None], axis=0)[len(ours) // 3]
+            best = gaps.argpartition(min(_SHORTLIST, len(peers) - 1))[:_SHORTLIST]
+            likeliest.update(peers[best].tolist())
+        return next((index for index in sorted(likeliest) if _same(tray, self._trays[index])), None)
 
 
 def _probes(tray: Fingerprint) -> NDArray[np.int_]:

@@ -12,6 +12,7 @@ from herbx_cloud.ingest import Delivery, ingest
 from herbx_protocol.lots import LotDetails
 from herbx_protocol.packets import lot_packet
 from herbx_store.schema.base import now
+from herbx_vision.cutouts import encode_cutout
 from herbx_vision.model import Model
 from herbx_vision.photos import frame_for_upload
 from herbx_vision.report.photo_lot import PhotoLot
@@ -65,7 +66,8 @@ def test_the_clouds_report_is_the_stations_once_every_tray_has_arrived(tmp_path)
     cloud, model, frame = new_cloud(tmp_path), Model.load(colour_bundle(), tmp_path), tray(6, 3)
     details = LotDetails(**records.lot(claim="red").model_dump())
     counted = PhotoLot(details, model)
-    counted.add("", frame, model.inspect(frame))
+    counted.add("", frame, inspection := model.inspect(frame))
+    crops = list(map(encode_cutout, inspection.cutouts))
     original = counted.report()
     http, lot = client(build_console(cloud), "viewer"), original.lot
     device = admit(cloud.store)
@@ -74,7 +76,7 @@ def test_the_clouds_report_is_the_stations_once_every_tray_has_arrived(tmp_path)
     assert http.get(f"/api/lots/{lot.id}/report.html").status_code == 400
 
     for photo in (None, frame_for_upload(frame)):
-        packets = records.packets_of(original.trays[0].record, original.trays[0].crops, photo)
+        packets = records.packets_of(original.trays[0].record, crops, photo)
         ingest(cloud.store, [Delivery(device, each) for each in packets])
         report = http.get(f"/api/lots/{lot.id}/report.html").text
         assert ("photo is not in the cloud" in report) == (photo is None)

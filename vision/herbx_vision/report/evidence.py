@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 import cv2
+import numpy as np
 
 from herbx_protocol.trays import TrayRecord
 from herbx_vision.arrays import Floats, Pixels
 from herbx_vision.calibration import size_mm
-from herbx_vision.cutouts import decode_cutout
+from herbx_vision.cutouts import decode_cutout, halved
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +37,11 @@ class Evidence:
 def tray_picture(frame_rgb: Pixels, seeds: int) -> bytes:
     """A JPEG of the frame, just large enough to make out that many seeds."""
     side_px = min(1400, 120 + 140 * seeds**0.5)
-    stride = max(1, int(max(frame_rgb.shape) / side_px / 2))  # Spares most of a slow area filter.
-    scale = min(1, side_px / max(frame_rgb.shape))
+    while max(frame_rgb.shape[:2]) >= 2 * side_px and min(frame_rgb.shape[:2]) >= 2:
+        frame_rgb = halved(frame_rgb)
+    scale = min(1, side_px / max(frame_rgb.shape[:2]))
     size = [max(1, round(side * scale)) for side in frame_rgb.shape[1::-1]]
-    small = cv2.resize(frame_rgb[::stride, ::stride], size, interpolation=cv2.INTER_AREA)
-    return encode_picture(small.astype("uint8"), ".jpg")
+    return encode_picture(np.asarray(cv2.resize(frame_rgb, size), np.uint8), ".jpg")
 
 
 def encode_picture(rgb: Pixels, suffix: Literal[".jpg", ".png"]) -> bytes:

@@ -4,6 +4,7 @@ import platform
 import uuid
 from datetime import datetime, timezone
 
+from herbx_protocol.errors import RefusedError
 from herbx_protocol.lots import LotDetails
 from herbx_protocol.trays import ModelRef, TrayRecord
 from herbx_vision.arrays import Pixels
@@ -12,7 +13,10 @@ from herbx_vision.lots import judged, new_lot
 from herbx_vision.model import Inspection, Model
 from herbx_vision.report import Report
 from herbx_vision.report.evidence import Evidence, tray_picture
-from herbx_vision.same_tray import Fingerprint, find_repeat, fingerprint
+from herbx_vision.same_tray import SeenTrays, fingerprint
+
+MAX_SEEDS = 100_000
+"""Each tray is ranked against every earlier seed, which is cheap up to here."""
 
 
 class PhotoLot:
@@ -22,7 +26,7 @@ class PhotoLot:
         self._lot = new_lot(details, ref, manifest, datetime.now(timezone.utc))
         self._backend = model.backend
         self._trays: list[Evidence] = []
-        self._prints: list[Fingerprint] = []
+        self._seen, self._seeds = SeenTrays(), 0
         self.left_out: list[str] = []
 
     def add(self, photo: str, frame_rgb: Pixels, inspection: Inspection) -> None:
@@ -31,9 +35,12 @@ class PhotoLot:
         if not len(prints):
             self.left_out.append(f"{photo}: no seed was found")
             return
-        if (repeat := find_repeat(prints, self._prints)) is not None:
+        if (repeat := self._seen.find(prints)) is not None:
             self.left_out.append(f"{photo}: the same tray as {self._trays[repeat].photo}")
             return
+        self._seeds += len(prints)
+        if self._seeds > MAX_SEEDS:
+            raise RefusedError(f"{photo} takes the lot past {MAX_SEEDS:,} seeds: give fewer photos")
         record = TrayRecord(
             id=uuid.uuid4().hex,
             sequence=len(self._trays),
@@ -48,9 +55,11 @@ class PhotoLot:
             specimens=inspection.predictions,
         )
         picture = tray_picture(frame_rgb, len(prints))
-        crops = [encode_cutout(cutout) for cutout in inspection.cutouts]
+        # Nobody can amend this lot, so its report will never picture an authentic seed.
+        seeds = zip(inspection.predictions, inspection.cutouts, strict=True)
+        crops = [b"" if said.verdict == "authentic" else encode_cutout(of) for said, of in seeds]
         self._trays.append(Evidence(record, picture, crops, inspection.heatmaps, photo))
-        self._prints.append(prints)
+        self._seen.add(prints)
 
     def report(self) -> Report:
         lot = judged(self._lot, [tray.record for tray in self._trays])
