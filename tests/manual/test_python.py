@@ -10,6 +10,7 @@ from tests.support.manual import PAGES, blocks
 
 
 def test_the_examples_run(tmp_path):
+    assert blocks("README", "python") == blocks("python", "python")[:1]
     (tmp_path / "jujuba.herbx").write_bytes(colour_bundle().content)
     (tmp_path / "trays").mkdir()
     for name in ("tray.jpg", "trays/1.jpg"):
