@@ -58,7 +58,9 @@ def measure_ingest(inputs: Inputs) -> Section:
         ours = section.record("From connecting to the last receipt", "MQTT", Measure(count / rate))
         if section.size == USUAL:
             rate = ingest.baseline_rate(new_cloud(inputs.folder / "baseline", BROKER), count)
-            section.record("A message, file and commit for each", "", Measure(count / rate), ours)
+            section.record(
+                "Baseline: a message, file and commit a seed", "", Measure(count / rate), ours
+            )
     return section
 
 

@@ -32,7 +32,7 @@ def measure(inputs: Inputs) -> Section:
             section.record("Every lot as CSV", "console", exported)
         _pool(shell)
         frozen = once(partial(freeze, Pool.open(cloud.store, "red")))
-        section.record("Freeze a snapshot, as `train` does", "", frozen)
+        section.record("Freeze a snapshot", "`train`", frozen)
         shell("Export the labelled seeds", "pool export", "exported")
         _fleet(shell)
         shell("Back up", "cloud backup", "backup")

@@ -40,7 +40,7 @@ def _at_a_station(shell: Shell, station: Station, trays: list[Path], claim: str)
     drain(station.client)
 
     def fetch(path: str) -> None:
-        station.request("GET", path)
+        station.client.request("GET", path)
 
     seed = f"/screen/lots/{lot_id}/seeds/{len(trays)}/1"
     for path in ("/", "/screen/lots", f"/screen/lots/{lot_id}", seed):

@@ -27,13 +27,13 @@ def measure(inputs: Inputs) -> Section:
         shell("Inspect", "inspect", folder, *model, "--json")
         shell("Evaluate", "evaluate", folder, *model)
         shell("Audit", "audit", folder, *model)
-        shell("Train, export, audit and register, cut to 10 steps", "train", "--recipe", recipe)
-        if section.size == USUAL:
-            shell("The same with the whole default recipe", "train")
+        shell("Train for 10 steps, export, audit and register", "train", "--recipe", recipe)
         shell("Run the gates", "model compare", KINDS[0], 1)
         shell("Approve and sign", "model approve", KINDS[0], 1, "--override", "a benchmark")
         if section.size == SMALL:
             shell("Estimate a study", "study", folder, *authentic, "--reduced", "--estimate")
+        if section.size == USUAL:
+            shell("Train by the whole default recipe", "train")
     return section
 
 

@@ -11,7 +11,8 @@ HEADER = ("Feature", "Through", "Small", "Usual", "10 × usual", "Growth", "Peak
 
 class Measure(NamedTuple):
     seconds: float
-    peak_mb: float | None = None
+    peak_mb: float = 0
+    """0 if it was not measured."""
 
 
 @dataclass
@@ -49,10 +50,10 @@ class Section:
     def record(
         self, feature: str, through: str, measure: Measure, versus: Row | None = None
     ) -> Row:
-        """A row that is recorded several times at one size keeps the slowest."""
+        """Recorded again at one size, a row keeps its longest time and its highest peak."""
         row = self.rows.setdefault((feature, through), Row(versus=versus))
         kept = row.measures.get(self.size, measure)
-        row.measures[self.size] = max(kept, measure, key=lambda each: each.seconds)
+        row.measures[self.size] = Measure(*map(max, kept, measure))
         return row
 
     def each_size(self, *sizes: int) -> Iterator[int]:
@@ -73,13 +74,13 @@ def markdown(sections: Sequence[Section]) -> str:
 
 
 def steepest(sections: Sequence[Section]) -> str:
-    growth, name = max(
-        (row.growth or 0, f"{feature} ({through})")
+    growths = [
+        (row.growth, f"{section.title}: {feature}")
         for section in sections
-        for (feature, through), row in section.rows.items()
-        if not row.versus
-    )
-    return f"Ten times the input takes at most {growth:.1f} times as long: {name}."
+        for (feature, _), row in section.rows.items()
+        if row.growth and not row.versus
+    ]
+    return "The steepest growth is {:.1f} ({}).".format(*max(growths)) if growths else ""
 
 
 def _time(measure: Measure | None) -> str:

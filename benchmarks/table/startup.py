@@ -26,9 +26,10 @@ def measure(inputs: Inputs) -> Section:
 
     configure(shell.home)
     shell("`cloud init`", "cloud init")
-    shell("`cloud rotate-ca`, `model renew`, `rotate-key`", "cloud rotate-ca")
-    shell("`cloud rotate-ca`, `model renew`, `rotate-key`", "model renew")
-    shell("`cloud rotate-ca`, `model renew`, `rotate-key`", "model rotate-key", "online")
+    keys = partial(shell, "`cloud rotate-ca`, `model renew`, `model rotate-key`")
+    keys("cloud rotate-ca")
+    keys("model renew")
+    keys("model rotate-key", "online")
     _accounts(partial(shell, "`account`: each of its commands"))
 
     shell = Shell(section, inputs.folder / "startup-station")

@@ -27,7 +27,6 @@ BROKER = (
 class Station(NamedTuple):
     pid: int
     client: AgentClient
-    request: Callable[..., object]
     console_url: str
     cloud: Cloud
 
@@ -52,7 +51,7 @@ def serving_station(shell: Shell, inputs: Inputs, timed: bool = False) -> Iterat
                 shell.section.record("`agent run`, until it answers", "command", ready)
                 shell.section.record("`rollout start`, until a station serves it", "MQTT", serving)
                 timed_commands.add("agent run")
-            yield Station(process.pid, client, client.request, console_url, cloud)
+            yield Station(process.pid, client, console_url, cloud)
 
 
 @contextmanager
