@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import unicodedata
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from herbx_protocol.errors import RefusedError
 
 MAX_LIST_BYTES = 10_000_000
 _INVISIBLE = dict.fromkeys(map(ord, "\xad\u200b\u200e\u200f\u2060\ufeff"))  # Pasted with a name.
+_SUM = re.compile(r"((grand|sub-?)?totals?|sum|총?합계|총계|소계|계)[\d:=,;.()]*", re.IGNORECASE)
 
 
 def tidy_site(name: str) -> str:
@@ -39,6 +41,12 @@ def read_sites(path: Path) -> list[str]:
             if "".join(cells[len(titles) :]).strip():
                 raise RefusedError("it has more cells than there are titles")
             name = "".join(cells[column : column + 1])
+            for cell in (name, next(filter(str.strip, cells))):
+                if _SUM.fullmatch("".join(cell.split())):
+                    raise RefusedError(
+                        f"{cell!r} may be a sum of the rows above, not a station: delete the row,"
+                        " and if it is a station, name its site on the command line"
+                    )
             if name.strip().lower() != "site":  # Joined files repeat their titles.
                 sites.append(tidy_site(name))
     except (csv.Error, RefusedError) as error:
