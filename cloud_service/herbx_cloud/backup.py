@@ -8,7 +8,7 @@ import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -44,6 +44,7 @@ def back_up(cloud: Cloud, folder: Path) -> Path:
         pending.mkdir(mode=0o700)
         with closing(_open(pending / "herbx.db", folder)) as copy:
             backup.back_up(cloud.store, copy)
+        _check_whole(pending / "herbx.db", cloud.store.name)
         for name in (*_FOLDERS, "cloud.toml"):
             _copy(cloud.folder / name, pending / name)
         os.sync()
@@ -70,6 +71,7 @@ def restore(folder: Path, home: Path) -> Path:
     # Opening migrates, or refuses a newer database, so it is done first, and to a copy.
     with tempfile.TemporaryDirectory(dir=home / "cloud") as scratch:
         database = Path(shutil.copyfile(dated / "herbx.db", Path(scratch) / "herbx.db"))
+        _check_whole(database, dated / "herbx.db")
         with closing(_open(database, dated.parent)) as copy:
             if not (home / "cloud" / "cloud.toml").exists():
                 with closing(Cloud.open(home).store) as store:
@@ -99,6 +101,15 @@ def _restore_into(cloud: Cloud, dated: Path, copy: Store, backed_up_at: datetime
             _copy(dated / name, cloud.folder / name)
         os.sync()
         backup.restore(copy, cloud.store, backed_up_at)
+
+
+def _check_whole(copy: Path, original: object) -> None:
+    """Pages are copied unread, and an empty file would open as a new database."""
+    with closing(sqlite3.connect(copy)) as database, suppress(sqlite3.DatabaseError):
+        database.execute("SELECT * FROM alembic_version")
+        if database.execute("PRAGMA quick_check(1)").fetchone() == ("ok",):
+            return
+    raise RefusedError(f"{original} is damaged: restore an earlier backup")
 
 
 def _check_empty(store: Store) -> None:

@@ -131,6 +131,29 @@ def test_a_refused_restore_leaves_the_home_as_it_was(tmp_path):
     assert list((tmp_path / "new/cloud").iterdir()) == []
 
 
+def test_a_damaged_database_is_neither_restored_nor_backed_up(tmp_path):
+    def wipe_trays(path):
+        with closing(sqlite3.connect(path)) as database:
+            [[page]] = database.execute("SELECT rootpage FROM sqlite_master WHERE name = 'trays'")
+            [[size]] = database.execute("PRAGMA page_size")
+        with path.open("r+b") as file:
+            file.seek((page - 1) * size)
+            file.write(bytes(size))
+
+    (cloud := new_cloud(tmp_path / "lost")).certify_server()
+    dated = backup.back_up(cloud, tmp_path / "backups")
+    for damage in (wipe_trays, lambda path: path.write_bytes(b"")):
+        damage(dated / "herbx.db")
+        with pytest.raises(RefusedError, match=f"{dated.name}/herbx.db is damaged"):
+            backup.restore(dated, tmp_path / "new")
+        assert list((tmp_path / "new/cloud").iterdir()) == []
+    cloud.store.close()
+    wipe_trays(cloud.folder / "herbx.db")
+    with pytest.raises(RefusedError, match=r"lost/cloud/herbx\.db is damaged"):
+        backup.back_up(Cloud.open(tmp_path / "lost"), tmp_path / "backups")
+    assert list(dated.parent.glob("2*Z")) == [dated]
+
+
 def test_a_backup_moves_a_cloud_to_postgresql_and_s3_and_back(tmp_path, monkeypatch):
     first, sent = new_cloud(tmp_path / "first"), tray()
     device = admit(first.store)
