@@ -135,6 +135,8 @@ def steer(
 def pin(cloud: "Cloud", version: Version, device: str, actor: str, reason: str = "") -> None:
     """Keep a station on one version, whatever is rolled out. `device` may be its id's start."""
     device = _whole_id(cloud, device)
+    if not list_devices(cloud.store, only=device):
+        raise RefusedError(f"station {device} has been revoked: see herbx device list")
     too_old = _unable_to_read(cloud, version)
     _check_releasable(version, {id_: too_old[id_] for id_ in too_old.keys() & {device}})
     decide = partial(steps.pin, device=device, sha256=version.sha256)

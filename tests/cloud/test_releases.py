@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import update
 
-from herbx_cloud import releases, rollouts
+from herbx_cloud import identity, releases, rollouts
 from herbx_cloud.cloud import Cloud
 from herbx_protocol.errors import RefusedError, UnavailableError
 from herbx_protocol.manifest import Thresholds
@@ -86,6 +86,15 @@ def test_model_that_is_bad_only_on_field_photos_is_rolled_back_at_the_canary(fle
             rollouts.steer(fleet.cloud, "red", "roll back", "operator", number=late)
     canary.update_to(1)
     assert not other.models.slots.path(brittle.sha256).exists()
+
+
+def test_a_revoked_station_can_be_unpinned_but_not_pinned(fleet, stations):
+    device, version = rollouts.fleet(fleet.cloud)[0].id, fleet.registry.version("red")
+    rollouts.pin(fleet.cloud, version, device[:8], "operator")
+    identity.revoke(fleet.cloud.store, device, "stolen")
+    rollouts.unpin(fleet.cloud, "red", device, "operator")
+    with pytest.raises(RefusedError, match="has been revoked"):
+        rollouts.pin(fleet.cloud, version, device, "operator")
 
 
 def test_good_model_goes_from_shadow_to_stable_even_through_odd_lots(fleet, stations):
