@@ -11,7 +11,7 @@ from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, fun
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
 
-from herbx_protocol.errors import NewerFormatError, UnavailableError
+from herbx_protocol.errors import NewerFormatError, RefusedError, UnavailableError
 from herbx_store.objects import FolderObjects, Objects
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
@@ -42,6 +42,8 @@ class Store:
                 yield connection
         except (DataError, IntegrityError):
             raise  # The fault of what was to be stored, which only the caller can judge.
+        except UnicodeEncodeError as error:  # As from a terminal in another encoding.
+            raise RefusedError(f"{error.object[:200]!r} is not UTF-8 text") from error
         except DBAPIError as error:
             cause = " ".join(str(error.orig).split())
             raise UnavailableError(f"the database {self.name} failed: {cause}") from error

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import make_url
+from sqlalchemy import literal, make_url, select
 
 from herbx_protocol.errors import RefusedError, UnavailableError
 from herbx_store.backup import all_tables
@@ -92,3 +92,13 @@ def test_an_upload_that_is_cut_off_never_replaces_an_object(monkeypatch):
     with pytest.raises(InterruptedError):
         objects.put("packs/ab/one", b"whole")
     assert objects.get("packs/ab/one") == b"whole"
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_text_in_another_encoding_is_refused(tmp_path, kind):
+    store = Store(
+        make_url(new_database() if kind == "postgresql" else f"sqlite:///{tmp_path}/herbx.db"),
+        FolderObjects(tmp_path),
+    )
+    with pytest.raises(RefusedError, match="not UTF-8"), store.write() as connection:
+        connection.execute(select(literal("\udcff")))

@@ -88,6 +88,8 @@ async def _admit(request: Request) -> None:
     headers = request.headers
     if request.method not in access.SAFE_METHODS and access.is_from_another_site(request):
         raise HTTPException(403, N_("Another site's page made this request."))
+    if "\0" in request.scope["path"] or b"%00" in request.scope["query_string"]:
+        raise HTTPException(400, "an address cannot hold %00")  # PostgreSQL would fail on it.
     most = _STRANGER_BYTES
     if not access.is_public(request.scope["path"]):
         request.state.account = await run_in_threadpool(access.identify, request)

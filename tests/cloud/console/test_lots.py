@@ -42,6 +42,8 @@ def test_lots_are_found_summed_by_supplier_and_exported_as_text(tmp_path, kind):
         decision = lot.decision.model_copy(update={"outcome": outcome, "share": share})
         send(cloud, [lot_packet(lot.model_copy(update={"decision": decision}))], site)
     http, today = client(build_console(cloud), "viewer"), now().astimezone().date()
+    for address in ("/models/%00", "/api/versions/%00/comparison", "/api/training?name=%00"):
+        assert http.get(address).status_code == 400
 
     def found(**wanted):
         answer = http.get("/api/lots", params=wanted).json()
