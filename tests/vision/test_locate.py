@@ -6,7 +6,8 @@ import pytest
 
 from herbx_protocol.errors import UnavailableError
 from herbx_vision.locate import locate
-from herbx_vision.photos import find_photos, read_photo
+from herbx_vision.photo_files import find_photos
+from herbx_vision.photos import read_photo
 from herbx_vision.rembg_locator import locate_with_rembg, specimens_in
 from herbx_vision.synthetic.camera import Camera
 from herbx_vision.synthetic.seeds import render_seed_tray

@@ -1,5 +1,6 @@
 import io
 import itertools
+import re
 import struct
 import sys
 import zlib
@@ -59,17 +60,32 @@ def test_every_format_gives_the_same_picture_and_is_refused_when_cut_short(kind)
 
 @pytest.mark.parametrize("orientation", [1, 3, 6, 8])
 @pytest.mark.parametrize("mode", ["RGB", "L"])
-def test_a_jpeg_that_was_closed_half_way_is_refused_but_a_grey_tray_is_not(orientation, mode):
+def test_a_jpeg_closed_half_way_is_refused_but_a_grey_tray_is_not(orientation, mode, capfd):
     on_grey = np.pad(PICTURE, [(32, 32), (32, 32), (0, 0)], constant_values=128)
     content = saved("JPEG", on_grey, mode, exif=exif(orientation))
     assert (decode_photo(content, "whole.jpg")[0, 0] == 128).all()
+    assert capfd.readouterr().err == ""
     with pytest.raises(RefusedError, match=r"half\.jpg: truncated"):
         decode_photo(content[: len(content) // 2] + b"\xff\xd9", "half.jpg")
 
 
+def test_a_jpeg_closed_at_any_restart_marker_is_refused():
+    on_grey = np.pad(PICTURE, [(16, 0), (16, 0), (0, 0)], constant_values=128)
+    content = saved("JPEG", on_grey, restart_marker_blocks=2)
+    assert error_of(content, on_grey) < 3
+    markers = [each.start() for each in re.finditer(rb"\xff[\xd0-\xd7]", content)]
+    assert len(markers) > 8
+    for at, past in itertools.product(markers, (-1, 0, 1, 2)):
+        with pytest.raises(RefusedError, match="truncated"):
+            decode_photo(content[: at + past] + b"\xff\xd9", "half.jpg")
+
+
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
 def test_broken_exif_data_does_not_spoil_a_whole_picture(kind):
-    assert error_of(saved(kind, exif=b"Exif\0\0not a list of tags")) < 2
+    # Given a resolution, Pillow leaves the EXIF data unread until it is asked for.
+    content = saved(kind, exif=b"Exif\0\0not a list of tags", dpi=(72, 72))
+    assert error_of(content) < 2
+    assert error_of(frame_for_upload(decode_photo(content, "photo"), content)) < 3
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import pytest
 
 from herbx_vision.cutouts import cut
 from herbx_vision.locate import locate
-from herbx_vision.photos import find_photos, read_photo
+from herbx_vision.photo_files import find_photos
+from herbx_vision.photos import read_photo
 from herbx_vision.same_tray import SeenTrays, fingerprint
 from herbx_vision.synthetic.camera import Camera
 from tests.support.bundles import tray

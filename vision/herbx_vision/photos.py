@@ -125,13 +125,16 @@ def _jpeg_pixels(content: bytes) -> Pixels:
 def _wants_more(jpeg: bytes) -> bool:
     """Whether more data before the end marker changes the picture, which a whole one ignores."""
     *segments, end = _picture_segments(jpeg)
-    as_it_is, fed = (
-        cv2.imdecode(
-            np.frombuffer(b"".join([*segments, more, end]), np.uint8), cv2.IMREAD_REDUCED_COLOR_8
-        )
-        for more in (b"", bytes(range(255)))
-    )
-    return as_it_is is None or fed is None or not np.array_equal(as_it_is, fed)
+
+    def sketch(more: bytes) -> bytes:
+        # Through OpenCV, libjpeg would call the whole one corrupt on standard error.
+        image = Image.open(io.BytesIO(b"".join([*segments, more, end])), formats=["JPEG"])
+        image.draft(None, (1, 1))
+        return image.tobytes()
+
+    # One that ends between two restart intervals reads on only after the next one's marker.
+    more = b"".join(bytes([*range(255), 0xFF, restart]) for restart in [*range(0xD0, 0xD8)] * 2)
+    return sketch(b"") != sketch(more)
 
 
 def _foreign_profile(image: Image.Image) -> ImageCms.ImageCmsProfile | None:
@@ -161,8 +164,9 @@ def frame_for_upload(frame_rgb: Pixels, content: bytes | None = None) -> bytes:
     """
     if content and content.startswith(b"\xff\xd8"):
         image = Image.open(io.BytesIO(content), formats=["JPEG"])
-        if _is_plain(image) and image.getexif().get(ExifTags.Base.Orientation, 1) == 1:
-            return b"".join(_picture_segments(content))
+        with suppress(*_DAMAGE):  # Broken EXIF data cannot say that the picture is upright.
+            if _is_plain(image) and image.getexif().get(ExifTags.Base.Orientation, 1) == 1:
+                return b"".join(_picture_segments(content))
     frame_bgr = cv2.cvtColor(frame_rgb, cv2.COLOR_RGB2BGR)
     _, jpeg = cv2.imencode(".jpg", frame_bgr, [cv2.IMWRITE_JPEG_QUALITY, _UPLOAD_QUALITY])
     return jpeg.tobytes()
