@@ -129,9 +129,6 @@ class Outbox:
         }
         self._put(record.id, parts)
 
-    def put_frame(self, tray_id: str, frame: bytes) -> None:
-        self._put(tray_id, {"frame": self._frame_packets(tray_id, frame)})
-
     def backlog(self) -> Backlog:
         with self._transaction() as database:
             records, size_bytes, refused = database.execute("SELECT * FROM backlog").fetchone()

@@ -36,12 +36,11 @@ def test_verdicts_go_first_then_crops_then_frames(tmp_path):
     assert outbox.backlog().records == 3
 
 
-def test_a_replay_adds_nothing_and_a_frame_may_follow(tmp_path):
+def test_a_replay_adds_nothing(tmp_path):
     outbox = Outbox(tmp_path)
     record, crops, frame = tray(frame_bytes=9)
     for latency_ms in (1, 2):
-        outbox.put_tray(record.model_copy(update={"latency_ms": latency_ms}), crops, None)
-        outbox.put_frame(record.id, frame)
+        outbox.put_tray(record.model_copy(update={"latency_ms": latency_ms}), crops, frame)
         outbox.put_lot(lot(0))
     outbox.put_lot(lot(1))
     assert kinds(outbox) == ["lot", "lot", "tray", "crops", "frame"]
