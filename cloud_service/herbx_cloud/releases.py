@@ -81,7 +81,8 @@ class ReleaseLoop:
         registry = self._cloud.registry
         if registry.held() or registry.needs_first_passphrase():
             return False
-        self._maintain()
+        if self._announced in (None, registry.file(PLAN_TARGET)):  # No failure delays a recall.
+            self._maintain()
         announced, self._announced = self._announced, registry.file(PLAN_TARGET)
         if announced != self._announced:
             self._mirror_at_s = time.monotonic() + MIRROR_AFTER_S
