@@ -39,8 +39,8 @@ from herbx_protocol.errors import HerbxError
 from herbx_protocol.plan import Plan, ReleaseStatus, Serving
 from herbx_protocol.status import DeviceStatus
 from herbx_protocol.trays import ModelRef
+from herbx_registry.catalogue import Version
 from herbx_registry.health import Limits
-from herbx_registry.registry import Version
 from tests.support.bundles import colour_bundle
 from tests.support.cloud import new_cloud, token
 from tests.support.releases import approved

@@ -7,6 +7,7 @@ much as any other; everything else, from the snapshot to registration, is run in
 """
 
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -15,13 +16,39 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.pool import SEEDS_PER_TRAY, TRAYS_PER_LOT, fill
 from herbx_cloud.cloud import Cloud
 from herbx_cloud.pool import labels
 from herbx_cloud.pool.pools import Pool
+from herbx_store.packs import write_pack
+from herbx_store.schema import records
+from herbx_store.schema.base import now
+from herbx_store.store import Store
 from herbx_vision.cutouts import encode_cutout
 from herbx_vision.labelled_folders import whole_seeds
 from herbx_vision.synthetic.seeds import render_seed_tray
+
+SEEDS_PER_TRAY, TRAYS_PER_LOT = 50, 5
+
+
+def fill(store: Store, lot_count: int, tray_crops: list[bytes]) -> list[str]:
+    """Rows as ingest writes them, with every tray's crops in one shared pack."""
+    places = write_pack(store.objects, tray_crops)
+    lot_ids = [random.randbytes(16).hex() for _ in range(lot_count)]
+    box = {"x": 300, "y": 400, "width": 140, "height": 110}
+    with store.write() as connection:
+        for number, lot in enumerate(lot_ids):
+            origin = {"device_id": "d", "site": f"site {number % 7}", "received_at": now()}
+            origin |= {"model_name": "big", "model_sha256": "0" * 64, "record": {}}
+            details = {"id": lot, "revision": 0, "reference": lot[:8], "claim": "a"}
+            details |= {"supplier": "s", "outcome": "pass"}
+            connection.execute(records.lots.insert(), origin | details)
+            ids = [random.randbytes(16).hex() for _ in range(TRAYS_PER_LOT)]
+            rows = [origin | {"id": i, "lot_id": lot, "specimen_count": len(places)} for i in ids]
+            connection.execute(records.trays.insert(), rows)
+            keys = [({"tray_id": i, "position": n}, p) for i in ids for n, p in enumerate(places)]
+            connection.execute(records.specimens.insert(), [key | box for key, _ in keys])
+            connection.execute(records.crops.insert(), [key | p._asdict() for key, p in keys])
+    return lot_ids
 
 
 def measure(home: Path, specimens: int) -> None:
@@ -48,7 +75,11 @@ def measure(home: Path, specimens: int) -> None:
     )
 
 
-if __name__ == "__main__":
+def main() -> None:
     for size in (10_000, 100_000):
         with tempfile.TemporaryDirectory() as folder:
             measure(Path(folder), size)
+
+
+if __name__ == "__main__":
+    main()

@@ -20,8 +20,6 @@ from herbx_registry.rollouts import recall
 from herbx_store.restores import on_hold
 from herbx_store.schema.releases import ledger, release_files
 
-__all__ = ["Registry", "Version"]
-
 
 class Registry(Catalogue):
     """There are no keys until a passphrase is given, and the first one given becomes theirs."""
