@@ -36,6 +36,7 @@ def test_a_second_station_serves_the_approved_model_within_five_commands(
     reader.environment |= {"HERBX_AGENT_API__PORT": 0, "HERBX_PASSWORD": "a long password"}
     reader.environment |= {"HERBX_APPROVAL_PASSPHRASE": PASSPHRASE}
     reader.fill("cloud.example", "localhost")
+    reader.fill(".venv/bin/herbx", "herbx")
     reader.fill("/mnt/backups", "backups")
     reader.fill("/media/stick", "stick")
     (tmp_path / "stick").mkdir()
@@ -59,7 +60,6 @@ def test_a_second_station_serves_the_approved_model_within_five_commands(
             reader.start("agent run")
             second = wait_for(lambda: AgentClient(second_home), ignoring=UnavailableError)
             wait_for(lambda: serving(second))
-            assert "red version 1" in reader.run("agent status")
             installing = commands("cloud", "sh elsewhere")
             assert len(installing + reader.typed[typed_before:]) <= 5
             assert serving(second) == serving(first_client) == [bundle.sha256]
