@@ -13,7 +13,8 @@ import numpy as np
 
 from herbx_vision.arrays import Mask, Pixels
 from herbx_vision.locate import locate
-from herbx_vision.photos import decode_photo, find_photos, frame_for_upload, read_photo
+from herbx_vision.photo_files import find_photos
+from herbx_vision.photos import decode_photo, frame_for_upload, read_photo
 from herbx_vision.quality import FrameRefusedError, check_frame
 from herbx_vision.specimens import Specimen
 from herbx_vision.synthetic.camera import Camera

@@ -32,7 +32,8 @@ from herbx_vision.bundle import Bundle
 from herbx_vision.cutouts import decode_cutout, encode_cutout
 from herbx_vision.labelled_folders import whole_seeds
 from herbx_vision.model import Model
-from herbx_vision.photos import find_photos, read_photo
+from herbx_vision.photo_files import find_photos
+from herbx_vision.photos import read_photo
 from herbx_vision.synthetic.camera import Camera
 from tests.support import records
 from tests.support.cloud import admit

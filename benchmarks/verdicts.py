@@ -15,7 +15,8 @@ from herbx_protocol.verdicts import Prediction
 from herbx_vision.bundle import Bundle
 from herbx_vision.locate import locate
 from herbx_vision.model import Model
-from herbx_vision.photos import find_photos, read_photo
+from herbx_vision.photo_files import find_photos
+from herbx_vision.photos import read_photo
 from herbx_vision.quality import FrameRefusedError
 from herbx_vision.scoring import score
 

@@ -5,11 +5,11 @@ import benchmarks
 from benchmarks.table.results import Measure, Section, markdown
 
 
-def test_every_study_still_imports():
+def test_every_study_still_imports_and_says_what_it_measures():
     names = [each.name for each in pkgutil.iter_modules(benchmarks.__path__) if not each.ispkg]
     assert names
     for name in names:
-        assert callable(importlib.import_module(f"benchmarks.{name}").main)
+        assert importlib.import_module(f"benchmarks.{name}").__doc__
 
 
 def test_a_row_keeps_its_worst_and_shows_its_growth_and_ratio():

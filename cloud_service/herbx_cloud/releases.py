@@ -81,8 +81,9 @@ class ReleaseLoop:
         registry = self._cloud.registry
         if registry.held() or registry.needs_first_passphrase():
             return False
-        if self._announced in (None, registry.file(PLAN_TARGET)):  # No failure delays a recall.
-            self._maintain()
+        self._renew()
+        if self._announced in (None, registry.file(PLAN_TARGET)):  # News of a recall goes first.
+            self._watch()
         announced, self._announced = self._announced, registry.file(PLAN_TARGET)
         if announced != self._announced:
             self._mirror_at_s = time.monotonic() + MIRROR_AFTER_S
@@ -91,15 +92,18 @@ class ReleaseLoop:
             threading.Thread(target=registry.mirror, name="mirror", daemon=True).start()
         return announced != self._announced
 
-    def _maintain(self) -> None:
-        registry, started_s = self._cloud.registry, time.monotonic()
+    def _renew(self) -> None:
+        registry = self._cloud.registry
         timestamp = Metadata[Timestamp].from_bytes(registry.file("timestamp.json") or b"").signed
         if timestamp.expires - registry.clock() < LIFETIME["online"] - timedelta(days=1):
             with registry.changing():
                 pass
             if warning := registry.expiry_warning():
                 _log.warning("%s", warning)
-        plan = Plan.model_validate_json(registry.file(PLAN_TARGET) or b"")
+
+    def _watch(self) -> None:
+        started_s = time.monotonic()
+        plan = Plan.model_validate_json(self._cloud.registry.file(PLAN_TARGET) or b"")
         if started_s >= self._watch_at_s and any(each.trial for each in plan.models):
             rollouts.watch(self._cloud)
             # Reading a large fleet's reports is given a tenth of the time at most.

@@ -38,8 +38,8 @@ def exchange(identity: Identity, outbox: Outbox, stick: Path) -> Exchange:
             outbox.reopen(Announcement.model_validate_json(announcement).gaps)
             for answer in answers:
                 taken += len(outbox.settle(Receipts.model_validate_json(answer)))
-        except NewerFormatError:
-            raise
+        except NewerFormatError as error:
+            raise NewerFormatError(f"{path}: {error}") from error
         except RefusedError as error:
             problems.append(f"{path}: {error}")
         path.unlink()

@@ -214,11 +214,11 @@ def test_recall_lists_the_lots_that_the_version_judged(fleet):
     assert {each.reference for each in found} == {"closed", "judged again"}
 
 
-def test_a_new_plan_is_announced_while_the_loops_upkeep_fails(fleet, monkeypatch):
+def test_a_new_plan_is_announced_while_watching_the_rollouts_fails(fleet, monkeypatch):
     fleet.release(V1)
     loop = releases.ReleaseLoop(fleet.cloud)
     assert loop.step()
-    monkeypatch.setattr(loop, "_maintain", lambda: 1 / 0)
+    monkeypatch.setattr(loop, "_watch", lambda: 1 / 0)
     fleet.registry.recall([V1.sha256], "operator", "a drill", PASSPHRASE)
     assert loop.step()
     with pytest.raises(ZeroDivisionError):

@@ -18,7 +18,6 @@ from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 from herbx_protocol.errors import RefusedError
 from herbx_vision.arrays import Pixels
 from herbx_vision.photo_files import HEIF_BRANDS, MAX_BYTES
-from herbx_vision.photo_files import find_photos as find_photos
 from herbx_vision.threads import across_cores
 
 MAX_PIXELS = 80_000_000
