@@ -113,7 +113,7 @@ class Lot:
     outcome: Outcome
     seeds: int
     share: float | None
-    """The estimated counterfeit share. None with no seeds."""
+    """The estimated counterfeit share. None if every seed was referred."""
     low: float
     high: float
     """Each end holds with 95% confidence."""

@@ -1,6 +1,5 @@
 """Lots as people type and read them on the command line."""
 
-import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -49,14 +48,6 @@ def lot_details(limit: str, **typed: object) -> "LotDetails":
         raise RefusedError(describe(error.errors())) from error
 
 
-def ask_pin(twice: bool = False) -> str:
-    """Never an argument, which other users and the shell's history would see."""
-    pin: str = os.environ.get("HERBX_PIN") or typer.prompt(
-        "PIN", hide_input=True, confirmation_prompt=twice, err=True
-    )
-    return pin
-
-
 def report_format(path: Path) -> "Format":
     """Also checks the folder, so that a slip is found before the work is done."""
     forms: dict[str, Format] = {".html": "html", ".htm": "html", ".json": "json", ".csv": "csv"}
@@ -87,10 +78,9 @@ def print_result(lot: "LotRecord") -> None:
     stdout.print(f"{wording.HEADLINES[decision.outcome]}. {wording.advice(decision, lot.limit)}")
     for way in [decision, lot.unaided] if lot.amendments else [decision]:
         lead = "" if way is decision else f"Model alone: {wording.HEADLINES[way.outcome].lower()}, "
+        share = "no estimate" if way.share is None else f"{percent(way.share)} counterfeit"
         if way.tally.seeds:
-            stdout.print(
-                f"{lead}{percent(way.share)} counterfeit ({wording.interval_text(way)})"
-                f" in {wording.counted(way.tally.seeds, 'seed')}"
-            )
+            seeds = wording.counted(way.tally.seeds, "seed")
+            stdout.print(f"{lead}{share} ({wording.interval_text(way)}) in {seeds}")
     check = "done" if lot.check else "not done"
     stdout.print(f"Model {model_text(lot.model)}; station check {check}")

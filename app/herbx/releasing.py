@@ -2,12 +2,11 @@
 
 import getpass
 import os
-import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from herbx.terminal import stderr
+from herbx.terminal import ask_secret, stderr
 from herbx_protocol.errors import RefusedError
 
 if TYPE_CHECKING:
@@ -71,12 +70,3 @@ def make_keys(registry: "Registry") -> None:
 
 def new_password(account: str) -> str:
     return ask_secret(PASSWORD, f"Choose a console password for {account}", twice=True)
-
-
-def ask_secret(variable: str, prompt: str, twice: bool = False) -> str:
-    if given := os.environ.get(variable):
-        return given
-    if not sys.stdin.isatty():
-        secret = "password" if variable == PASSWORD else "passphrase"
-        raise RefusedError(f"this needs a {secret}: run it in a terminal, or set {variable}")
-    return str(typer.prompt(prompt, hide_input=True, confirmation_prompt=twice, err=True))

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
@@ -13,6 +14,8 @@ import typer
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
+
+from herbx_protocol.errors import RefusedError
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
@@ -37,6 +40,17 @@ stderr = _PlainConsole(markup=False, highlight=False, emoji=False, soft_wrap=Tru
 def home() -> Path:
     """Where state lives: `cloud/`, `agent/` and `cache/` are beneath it."""
     return Path(os.environ.get("HERBX_HOME") or "~/.herbx").expanduser()
+
+
+def ask_secret(variable: str, prompt: str, twice: bool = False) -> str:
+    """Never an argument, which other users and the shell's history would see."""
+    if given := os.environ.get(variable):
+        return given
+    if not sys.stdin.isatty():
+        secret = variable.rpartition("_")[2]
+        secret = secret if secret == "PIN" else secret.lower()
+        raise RefusedError(f"this needs a {secret}: run it in a terminal, or set {variable}")
+    return str(typer.prompt(prompt, hide_input=True, confirmation_prompt=twice, err=True))
 
 
 def print_json(value: object) -> None:

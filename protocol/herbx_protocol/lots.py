@@ -116,7 +116,7 @@ class Decision(Message):
     outcome: Outcome
     tally: Tally
     share: float | None
-    """The estimated counterfeit share. None before the first seed."""
+    """The estimated counterfeit share. None while every seed is referred, or there is none."""
     low: float
     high: float
     """Each end holds with 95% confidence, however often the lot was looked at."""

@@ -61,11 +61,15 @@ def test_an_inspector_takes_a_lot_from_first_tray_to_report(station, tmp_path, m
     lot = json.loads(herbx_lot("add", LOT, photo("2.jpg", 40, 0, 1), "--sack", 2, "--json"))["lot"]
     assert lot["decision"]["outcome"] == "review"
 
-    seeds = herbx_lot("show", lot["id"][:8]).partition("Not reviewed: ")[2].split()
+    seeds = herbx_lot("show", lot["id"][:8]).partition("Not reviewed: ")[2].split("\n")[0].split()
     herbx_lot("explain", LOT, seeds[0], tmp_path / "why.png", "--view", "occlusion")
     assert (tmp_path / "why.png").read_bytes().startswith(b"\x89PNG")
     review = ("--as", "authentic", "--inspector", "Lee", "--reason", "ridged")
-    assert "Lee" in CliRunner().invoke(app, ["agent", "pin", "Lee"], input="2468\n2468\n").stdout
+    with pytest.raises(HerbxError, match="needs a PIN: run it in a terminal, or set HERBX_PIN"):
+        herbx_lot("amend", LOT, *seeds, *review)
+    assert (
+        "Lee" in CliRunner().invoke(app, ["agent", "pin", "Lee"], env={"HERBX_PIN": "2468"}).stdout
+    )
     monkeypatch.setenv("HERBX_PIN", "1357")
     with pytest.raises(HerbxError, match="not the PIN of Lee"):
         herbx_lot("amend", LOT, *seeds, *review)

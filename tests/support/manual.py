@@ -46,15 +46,15 @@ class Reader(ExitStack):
         """From now on, type `value` where the page says `placeholder`."""
         self._words[placeholder] = str(value)
 
-    def run(self, part, answers=""):
+    def run(self, part):
         """Run up to and including the next command that contains `part`, and return its output."""
         self._run_until(part)
-        return self._run_next(answers)
+        return self._run_next()
 
     def start(self, part):
         """Like `run`, but leave that command running. Its output is the process's `stdout`."""
         self._run_until(part)
-        process = self.enter_context(self._spawn_next(stdin=subprocess.DEVNULL))
+        process = self.enter_context(self._spawn_next())
         self.callback(_stop, process)
         return process
 
@@ -70,10 +70,10 @@ class Reader(ExitStack):
         while part not in self._left[0]:
             self._run_next()
 
-    def _run_next(self, answers=""):
-        with self._spawn_next(stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    def _run_next(self):
+        with self._spawn_next(stderr=subprocess.PIPE) as process:
             try:
-                output, errors = process.communicate(answers, timeout=300)
+                output, errors = process.communicate(timeout=300)
             finally:
                 _stop(process)
         assert process.returncode == 0, f"{self.typed[-1]}\n{output}{errors}"
@@ -88,9 +88,10 @@ class Reader(ExitStack):
             ["bash", "-o", "pipefail", "-c", command],
             cwd=self.folder,
             env=os.environ | {name: str(value) for name, value in self.environment.items()},
+            stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             text=True,
-            start_new_session=True,  # So that a prompt reads the pipe, not the terminal.
+            start_new_session=True,  # So that a pipeline can be stopped whole.
             **options,
         )
 

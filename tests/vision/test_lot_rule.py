@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from herbx_protocol.lots import Tally
 from herbx_protocol.verdicts import ErrorCounts, VerdictCounts
+from herbx_vision import wording
 from herbx_vision.lot_rule import RISK, decide, sacks_to_sample, seed_cap, settle, tightest_limit
 
 
@@ -37,7 +38,8 @@ limits = st.sampled_from([0.001, 0.01, 0.02, 0.05, 0.1, 0.5])
 @given(tallies, any_rates, limits)
 def test_the_outcome_agrees_with_the_interval(tally, known, limit):
     decision = decide(tally, known, limit)
-    assert 0 <= decision.low <= (decision.share or 0) <= decision.high <= 1
+    share = decision.low if decision.share is None else decision.share
+    assert 0 <= decision.low <= share <= decision.high <= 1
     assert (decision.outcome == "pass") == (decision.high < limit)
     assert (decision.outcome == "fail") == (decision.low > limit)
     assert (decision.outcome == "more") == (decision.more_seeds > 0)
@@ -130,7 +132,8 @@ def test_the_estimate_takes_the_false_alarms_out():
 
 
 def test_a_lot_of_another_species_is_not_estimated_clean():
-    assert decide(Tally(unfamiliar=200), TYPICAL, 0.02).share > 0.8
+    assert decide(Tally(authentic=1, unfamiliar=200), TYPICAL, 0.02).share > 0.8
+    assert decide(Tally(referred=1, unfamiliar=200), TYPICAL, 0.02).share is None
     assert 0.3 < decide(Tally(authentic=100, unfamiliar=100), TYPICAL, 0.02).share <= 0.5
     assert decide(Tally(authentic=186, referred=10, unfamiliar=4), TYPICAL, 0.02).share == 0
 
@@ -145,3 +148,14 @@ def test_review_and_a_better_model_support_tighter_limits():
 
 def test_sacks_to_sample():
     assert [sacks_to_sample(n) for n in (1, 5, 6, 50, 51, 200)] == [1, 5, 5, 5, 6, 20]
+
+
+def test_a_thin_sack_is_not_called_another_sack():
+    def advice(more_sacks):
+        decision = decide(Tally(authentic=3), TYPICAL, 0.02, more_sacks)
+        return wording.advice(decision.model_copy(update={"thin_sacks": (1,)}), 0.02)
+
+    assert advice(1).endswith("seeds. Take more seeds from sack 1 before the lot can pass.")
+    assert "Sample 2 more sacks before the lot can pass. Too few seeds came from sack 1" in advice(
+        2
+    )

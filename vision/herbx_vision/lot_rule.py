@@ -94,10 +94,11 @@ def decide(
     if outcome == "more":
         more_seeds = max(more_seeds, more_sacks * MIN_SEEDS_PER_SACK)
     low, high = _interval(tally, rates, limit)
+    judged = tally.seeds - tally.referred - tally.unfamiliar
     return Decision(
         outcome=outcome,
         tally=tally,
-        share=min(max(_likeliest_share(tally, rates), low), high) if tally.seeds else None,
+        share=min(max(_likeliest_share(tally, rates), low), high) if judged else None,
         low=low,
         high=high,
         more_seeds=more_seeds,

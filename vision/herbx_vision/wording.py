@@ -34,9 +34,12 @@ def advice(decision: Decision, limit: float) -> str:
     else:
         step = f"Inspect about {decision.more_seeds:,} more seeds."
     if decision.more_sacks:
-        step += f" Sample {counted(decision.more_sacks, 'more sack')} before the lot can pass."
-        if decision.thin_sacks:
-            step += f" Too few seeds came from sack {', '.join(map(str, decision.thin_sacks))}."
+        thin = ", ".join(map(str, decision.thin_sacks))
+        if decision.more_sacks > len(decision.thin_sacks):
+            step += f" Sample {counted(decision.more_sacks, 'more sack')} before the lot can pass."
+            step += thin and f" Too few seeds came from sack {thin}."
+        else:
+            step += f" Take more seeds from sack {thin} before the lot can pass."
     return step
 
 

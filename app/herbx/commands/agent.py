@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from herbx.terminal import JsonFlag, home, print_json, print_table, stderr, stdout
+from herbx.terminal import JsonFlag, ask_secret, home, print_json, print_table, stderr, stdout
 from herbx_protocol.errors import RefusedError
 
 if TYPE_CHECKING:
@@ -82,14 +82,13 @@ def pin(
     as_json: JsonFlag = False,
 ) -> None:
     """Set an inspector's PIN. It is asked for, or read from HERBX_PIN."""
-    from herbx.lot_text import ask_pin
     from herbx_edge.pins import Pins
 
     pins = Pins(_home() / "pins.json")
     if name is None and remove:
         raise RefusedError("name the inspector whose PIN to remove")
     if name is not None:
-        pins.remove(name) if remove else pins.set(name, ask_pin(twice=True))
+        pins.remove(name) if remove else pins.set(name, ask_secret("HERBX_PIN", "PIN", twice=True))
     if as_json:
         print_json(pins.names())
     else:

@@ -58,6 +58,10 @@ def init(
             accounts.add(cloud.store, admin, "admin", new_password(admin))
         else:
             stderr.print("Nobody can sign in yet: run herbx account add NAME --role admin")
+    if public_name is not None:
+        stdout.print(
+            f"It will listen on {cloud.settings.listen}; `listen` in cloud.toml sets that."
+        )
     stdout.print(f"The cloud in {cloud.folder} is set up. Start it with: herbx cloud up")
 
 

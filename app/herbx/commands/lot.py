@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from herbx import lot_text
-from herbx.terminal import JsonFlag, home, percent, print_json, print_table, stdout
+from herbx.terminal import JsonFlag, ask_secret, home, percent, print_json, print_table, stdout
 from herbx_protocol.errors import RefusedError
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ def amend(
     refs = [_seed(seed) for text in seeds for seed in text.replace(",", " ").split()]
     review = {"seeds": refs, "finding": finding, "inspector": inspector, "reason": reason}
     url = f"{_url(lot)}/amendments"
-    _print_lot(_ask("POST", url, json=review | {"pin": lot_text.ask_pin()}), as_json)
+    _print_lot(_ask("POST", url, json=review | {"pin": ask_secret("HERBX_PIN", "PIN")}), as_json)
 
 
 @app.command()
@@ -150,6 +150,7 @@ def report(
     url = f"{_url(lot)}/report"
     for path, form in [(path, lot_text.report_format(path)) for path in files]:
         write_durably(path, _agent().request("GET", url, params={"format": form}).content)
+        stdout.print(f"Wrote {path}.")
 
 
 @app.command()
@@ -268,3 +269,4 @@ def _print_lot(answer: Any, as_json: bool) -> None:
     if lot.decision.tally.pending:
         pending = map(SeedRef.model_validate, _ask("GET", f"/lots/{lot.id}/pending"))
         stdout.print(f"Not reviewed: {' '.join(map(str, pending))}")
+        stdout.print("See one with herbx lot explain, and record a finding with herbx lot amend.")

@@ -13,12 +13,11 @@ from herbx.releasing import (
     OnlyArgument,
     VersionArgument,
     actor,
-    ask_secret,
     open_cloud,
     passphrase,
     version_number,
 )
-from herbx.terminal import JsonFlag, percent, print_json, print_table, stdout
+from herbx.terminal import JsonFlag, ask_secret, percent, print_json, print_table, stdout
 from herbx_protocol.errors import RefusedError
 
 if TYPE_CHECKING:

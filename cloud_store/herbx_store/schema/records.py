@@ -22,7 +22,7 @@ lots = Table(
     Column("outcome", Text, nullable=False),
     Column("received_at", Moment, nullable=False, index=True),  # Of the first revision to arrive.
     Column("record", JSON, nullable=False),  # The highest revision, as sent.
-    Column("share", Float),  # The estimated counterfeit share. Null before the first seed.
+    Column("share", Float),  # The estimated counterfeit share. Null until a seed is judged.
 )
 
 lot_revisions = Table(
