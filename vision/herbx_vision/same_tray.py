@@ -26,6 +26,8 @@ _LONE_LOOK_TOLERANCE = 0.025
 
 _HARMONICS = 4
 _SHORTLIST = 3
+_BLOCK_ROWS = 256
+"""A larger product wakes BLAS's threads, which then spin and slow the next tray's model."""
 
 SEED_PRINT = np.dtype(
     [
@@ -66,7 +68,7 @@ def fingerprint(boxes: Sequence[Box], cutouts: Sequence[Cutout]) -> Fingerprint:
 
 
 class SeenTrays:
-    """The trays of one lot, laid out so that a new one is ranked against all in two products."""
+    """The trays of one lot, laid out so that a new one is ranked against all at once."""
 
     def __init__(self, trays: Iterable[Fingerprint] = ()) -> None:
         self._trays: list[Fingerprint] = []
@@ -98,7 +100,9 @@ class SeenTrays:
         for field, rows in self._rows.items():
             ours = tray[field][_probes(tray)]
             theirs = np.frombuffer(rows, np.float32).reshape(-1, ours.shape[1] + 1)
-            products = np.pad(ours, ((0, 0), (0, 1)), constant_values=1) @ theirs.T
+            probes = np.pad(ours, ((0, 0), (0, 1)), constant_values=1)
+            blocks = np.split(theirs, range(_BLOCK_ROWS, len(theirs), _BLOCK_ROWS))
+            products = np.hstack([probes @ block.T for block in blocks])
             nearest = np.minimum.reduceat(products, starts, axis=1)[:, peers]
             gaps = np.sort(nearest + (ours**2).sum(1)[:, None], axis=0)[len(ours) // 3]
             best = gaps.argpartition(min(_SHORTLIST, len(peers) - 1))[:_SHORTLIST]
