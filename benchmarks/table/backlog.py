@@ -2,6 +2,9 @@
 
 import os
 import shutil
+from contextlib import closing
+from functools import partial
+from statistics import median_low
 
 from benchmarks import ingest
 from benchmarks.table.inputs import Inputs
@@ -15,6 +18,7 @@ from tests.support.records import tray
 from tests.support.services import wait_for
 
 _SEEDS, _CROP_BYTES, _FRAME_BYTES = 50, 6000, 1_000_000
+_OUTBOX = "agent/outbox"
 
 
 def measure(inputs: Inputs) -> Section:
@@ -22,15 +26,10 @@ def measure(inputs: Inputs) -> Section:
     for count in section.each_size(5, 150, 1500):
         folder = inputs.folder / "backlog"
         shell, restored = Shell(section, folder / "cloud"), Shell(section, folder / "restored")
-        cloud = new_cloud(shell.home, BROKER)
-        with shell.cloud() as (pid, _):
-            sender = Sender(
-                enrol(cloud, shell.home / "agent/identity"), shell.home / "agent/outbox"
-            )
-            _fill(sender.outbox, range(inputs.seed, inputs.seed + count))
-            drained = once(lambda sender=sender: _drain(sender))
-            section.record("Drain the backlog", "MQTT", drained._replace(peak_mb=peak_mb(pid)))
-        assert stored_counts(cloud.store)["crops"] == count * _SEEDS
+        trays = range(inputs.seed, inputs.seed + count)
+        others = [Shell(section, folder / name) for name in "ab" if section.size == USUAL]
+        drains = [_drain_into_new_cloud(each, trays) for each in (*others, shell)]
+        section.record("Drain the backlog", "MQTT", median_low(drains))
         os.sync()
         shell("Back up", "cloud backup", folder / "backup")
         shell("Back up again", "cloud backup", folder / "backup")
@@ -39,12 +38,12 @@ def measure(inputs: Inputs) -> Section:
         restored("Lift the hold after a restore", "cloud resume", "--confirm")
         shutil.rmtree(restored.home)
         shutil.rmtree(folder / "backup")
-        _fill(sender.outbox, range(inputs.seed + count, inputs.seed + 2 * count))
+        with closing(Outbox(shell.home / _OUTBOX)) as outbox:
+            _fill(outbox, range(trays.stop, trays.stop + count))
         (stick := folder / "stick").mkdir()
         shell("Export to a USB stick", "agent export", stick)
         shell("Import from the stick", "cloud import", stick)
-        assert stored_counts(cloud.store)["crops"] == 2 * count * _SEEDS
-        sender.outbox.close()
+        assert shell.json(None, "cloud status")["crops"] == 2 * count * _SEEDS
         shutil.rmtree(folder)
     return section
 
@@ -68,6 +67,17 @@ def _fill(outbox: Outbox, numbers: range) -> None:
     for number in numbers:
         outbox.put_tray(*tray(number, _SEEDS, _CROP_BYTES, _FRAME_BYTES))
     os.sync()
+
+
+def _drain_into_new_cloud(shell: Shell, trays: range) -> Measure:
+    cloud = new_cloud(shell.home, BROKER)
+    with closing(cloud.store), shell.cloud() as (pid, _):
+        sender = Sender(enrol(cloud, shell.home / "agent/identity"), shell.home / _OUTBOX)
+        with closing(sender.outbox):
+            _fill(sender.outbox, trays)
+            seconds = once(partial(_drain, sender)).seconds
+        assert stored_counts(cloud.store)["crops"] == len(trays) * _SEEDS
+        return Measure(seconds, peak_mb(pid))
 
 
 def _drain(sender: Sender) -> None:
