@@ -85,7 +85,9 @@ class Story:
         approval = self._cloud("model", "approve", "--override", reason, *version)
         failed = [gate["name"] for gate in approval["gates"] if gate["fault"]]
         gates = (
-            f"overriding on record the gates {', '.join(failed)}" if failed else "past every gate"
+            f"overriding these gates on record: {', '.join(failed)}"
+            if failed
+            else "past every gate"
         )
         self._say(f"Version {number} approved and signed, {gates}.")
         self._cloud("rollout", "start", "--all", *version)
