@@ -30,6 +30,8 @@ def models_page(
     if name is not None and name not in names:
         raise HTTPException(404)
     name = name or next(iter(names), "")
+    latest = training(me, jobs, name)  # Before the versions, so that an ended one's is listed.
+    trained |= {each for each, _ in cloud.registry.numbers().values()}
     progress = next((each for each in rollouts.progress(cloud) if each.name == name), None)
     reports = progress.comparisons.values() if progress else ()
     seen = [lot for each in reports for lot in each.lots]
@@ -42,7 +44,7 @@ def models_page(
         progress=progress,
         field={count: sum(map(attrgetter(count), seen)) for count in _FIELD_COUNTS},
         differing=[seed for each in reports for seed in each.disagreements][:24],
-        training=training(me, jobs, name),
+        training=latest,
         recipes=recipe_names() if name in pools else [],
         can_go_back=bool(name and cloud.registry.published().track(name).earlier),
         held=cloud.registry.held(),
@@ -62,13 +64,16 @@ def ledger_page(request: Request, _me: Viewer, cloud: TheCloud) -> Response:
 def version_page(
     request: Request, _me: Viewer, version: TheVersion, cloud: TheCloud, jobs: TheJobs
 ) -> Response:
+    # The job is read first: a page that shows it ended stops refreshing, so must show its effect.
+    job = jobs.latest("compare", version.sha256)
+    version = cloud.registry.version(version.name, version.number)
     return page(
         request,
         "version.html",
         version=version,
         unrated=UNRATED,
         stable=cloud.registry.stable(version.name),
-        job=jobs.latest("compare", version.sha256),
+        job=job,
         judged=rollouts.lots_judged_by(cloud, version) if version.state == "recalled" else None,
         mlflow=_mlflow_link(cloud, version),
         local_mlflow=None if cloud.settings.mlflow_uri else cloud.folder / "mlflow" / "mlflow.db",

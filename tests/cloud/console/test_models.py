@@ -97,3 +97,20 @@ sys.exit(" ".join(sys.argv[1:]))"""
     assert "stopped" in job()["error"]
     go.touch()
     wait_for(lambda: job()["error"] == "--name=-red --recipe=default --seed=0")
+
+
+def test_a_page_shows_the_effect_of_a_job_that_ends_while_it_is_made(fleet, monkeypatch):
+    Pool.declare(fleet.cloud.store, ["red", "green"], "red")
+    http = client(app := build_console(fleet.cloud), "operator")
+    effects = [lambda: add_version(fleet.registry, colour_bundle())]
+
+    def latest(*_):
+        while effects:
+            effects.pop()()
+
+    monkeypatch.setattr(app.state.jobs, "latest", latest)
+    listed = http.get("/models").text
+    version = fleet.registry.version("red")
+    assert f"/models/{version.sha256}" in listed
+    effects.append(lambda: fleet.registry.approve(version, [], "operator", PASSPHRASE))
+    assert 'data-open="roll-out"' in http.get(f"/models/{version.sha256}").text
