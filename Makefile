@@ -3,7 +3,7 @@ UV := .tools/bin/uv
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test bench chaos lint reference
+.PHONY: install demo test bench chaos lint reference catalogue
 
 install: $(INSTALLED)
 
@@ -27,6 +27,9 @@ lint: install
 
 reference: install
 	$(BIN)/python -m scripts.reference
+
+catalogue: install
+	$(BIN)/python -m scripts.catalogue
 
 $(UV):
 	python3 -m venv .tools

@@ -17,9 +17,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from herbx_cloud import rollouts
-from herbx_registry.health import Limits
-from herbx_vision.bundle import Bundle
+from herbx_cloud.release import rollouts
+from herbx_registry.rollout.health import Limits
+from herbx_vision.model.bundle import Bundle
 from herbx_vision.synthetic.seeds import render_seed_tray
 from tests.support.agents import agent_process, drain, jpeg, versions
 from tests.support.cloud import enrol, new_cloud, serving

@@ -10,10 +10,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from herbx_cloud.pool.fingerprints import duplicate_pairs, photo_fingerprints
+from herbx_cloud.labelling.pool.fingerprints import duplicate_pairs, photo_fingerprints
 from herbx_vision.arrays import Pixels
-from herbx_vision.labelled_folders import LabelledFolder, whole_seeds
-from herbx_vision.photos import read_photo
+from herbx_vision.evaluate.labelled_folders import LabelledFolder, whole_seeds
+from herbx_vision.photo.reading import read_photo
 
 
 def altered(frame: Pixels, rng: random.Random) -> Pixels:

@@ -12,10 +12,10 @@ import time
 import cv2
 import numpy as np
 
-from herbx_cloud.drift.rule import BASELINE_TRAYS, Seen, assess
+from herbx_cloud.fleet.drift.rule import BASELINE_TRAYS, Seen, assess
 from herbx_protocol.verdicts import Prediction
-from herbx_vision.conditions import measure
-from herbx_vision.locate import locate
+from herbx_vision.locate.locator import locate
+from herbx_vision.photo.conditions import measure
 from tests.support.light_box import LightBox, conditions_of
 
 QUIET_TRAYS, TRAYS_PER_LOT, REPEATS = 500, 10, 3

@@ -27,20 +27,20 @@ from typing import Any
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-from herbx_cloud import rollouts
+from herbx_base.errors import HerbxError
 from herbx_cloud.cloud import Cloud
-from herbx_cloud.fleet import list_devices
-from herbx_cloud.identity import admitted_logins
-from herbx_edge.identity import Identity
-from herbx_edge.slots import Slots, SlotState
-from herbx_edge.updater import Updater
+from herbx_cloud.fleet.devices import list_devices
+from herbx_cloud.fleet.membership import admitted_logins
+from herbx_cloud.release import rollouts
+from herbx_edge.updates.slots import Slots, SlotState
+from herbx_edge.updates.updater import Updater
+from herbx_edge.uplink.identity import Identity
 from herbx_protocol import topics
-from herbx_protocol.errors import HerbxError
 from herbx_protocol.plan import Plan, ReleaseStatus, Serving
 from herbx_protocol.status import DeviceStatus
 from herbx_protocol.trays import ModelRef
-from herbx_registry.catalogue import Version
-from herbx_registry.health import Limits
+from herbx_registry.rollout.health import Limits
+from herbx_registry.versions.records import Version
 from tests.support.bundles import colour_bundle
 from tests.support.cloud import new_cloud, token
 from tests.support.releases import approved

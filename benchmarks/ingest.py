@@ -16,10 +16,10 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from herbx_cloud.bus import Bus
+from herbx_cloud.broker.bus import Bus
 from herbx_cloud.cloud import Cloud
-from herbx_cloud.fleet import stored_counts
-from herbx_cloud.ingest import Delivery, ingest
+from herbx_cloud.fleet.devices import stored_counts
+from herbx_cloud.ingest.storing import Delivery, ingest
 from herbx_protocol.verdicts import Prediction
 from herbx_store.schema.records import specimens
 from tests.support import services

@@ -17,14 +17,14 @@ from pathlib import Path
 import numpy as np
 
 from herbx_cloud.cloud import Cloud
-from herbx_cloud.pool import labels
-from herbx_cloud.pool.pools import Pool
+from herbx_cloud.labelling.pool import labels
+from herbx_cloud.labelling.pool.pools import Pool
 from herbx_store.packs import write_pack
 from herbx_store.schema import records
 from herbx_store.schema.base import now
 from herbx_store.store import Store
-from herbx_vision.cutouts import encode_cutout
-from herbx_vision.labelled_folders import whole_seeds
+from herbx_vision.evaluate.labelled_folders import whole_seeds
+from herbx_vision.photo.cutouts import encode_cutout
 from herbx_vision.synthetic.seeds import render_seed_tray
 
 SEEDS_PER_TRAY, TRAYS_PER_LOT = 50, 5

@@ -12,15 +12,17 @@ import cv2
 import numpy as np
 
 from herbx_vision.arrays import Mask, Pixels
-from herbx_vision.locate import locate
-from herbx_vision.photo_files import find_photos
-from herbx_vision.photos import decode_photo, frame_for_upload, read_photo
-from herbx_vision.quality import FrameRefusedError, check_frame
-from herbx_vision.specimens import Specimen
-from herbx_vision.synthetic.camera import Camera
+from herbx_vision.locate.locator import locate
+from herbx_vision.photo.files import find_photos
+from herbx_vision.photo.quality import FrameRefusedError, check_frame
+from herbx_vision.photo.reading import decode_photo, frame_for_upload, read_photo
+from herbx_vision.photo.specimens import Specimen
+from herbx_vision.synthetic.camera import SimulatedCamera
 from herbx_vision.synthetic.seeds import render_seed_tray
 
-OTHER_CAMERA = Camera((1.08, 1.0, 0.88), gamma=1.2, blur_px=1, noise=4, jpeg_quality=70, scale=0.6)
+OTHER_CAMERA = SimulatedCamera(
+    (1.08, 1.0, 0.88), gamma=1.2, blur_px=1, noise=4, jpeg_quality=70, scale=0.6
+)
 
 
 def matches(found: np.ndarray, true: np.ndarray) -> int:

@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from herbx_lots.rule import seed_cap, settle
 from herbx_protocol.lots import Tally
 from herbx_protocol.verdicts import ErrorCounts, VerdictCounts
-from herbx_vision.lot_rule import seed_cap, settle
 
 TRAY_SEEDS = 50
 

@@ -18,9 +18,9 @@ import cv2
 import numpy as np
 import torch
 
-from herbx_cloud.ingest import Delivery, ingest
-from herbx_cloud.pool.pools import Pool
-from herbx_cloud.review.queue import answer, next_seeds
+from herbx_cloud.ingest.storing import Delivery, ingest
+from herbx_cloud.labelling.pool.pools import Pool
+from herbx_cloud.labelling.review.queue import answer, next_seeds
 from herbx_protocol.packets import crop_packets, tray_packets
 from herbx_protocol.trays import ModelRef
 from herbx_store.packs import read_place, write_pack
@@ -28,21 +28,23 @@ from herbx_store.snapshots import Example, Snapshot
 from herbx_store.store import Store
 from herbx_trainer.recipe import Recipe
 from herbx_trainer.training import train
-from herbx_vision.bundle import Bundle
-from herbx_vision.cutouts import decode_cutout, encode_cutout
-from herbx_vision.labelled_folders import whole_seeds
-from herbx_vision.model import Model
-from herbx_vision.photo_files import find_photos
-from herbx_vision.photos import read_photo
-from herbx_vision.synthetic.camera import Camera
+from herbx_vision.evaluate.labelled_folders import whole_seeds
+from herbx_vision.model.bundle import Bundle
+from herbx_vision.model.inference import Model
+from herbx_vision.photo.cutouts import decode_cutout, encode_cutout
+from herbx_vision.photo.files import find_photos
+from herbx_vision.photo.reading import read_photo
+from herbx_vision.synthetic.camera import SimulatedCamera
 from tests.support import records
 from tests.support.cloud import admit
 
 LABELS, RUNS, STEPS, HOME_SEEDS, FIELD_SEEDS, PER_TRAY = 30, 3, 170, 160, 640, 20
-SITE = Camera((1.2, 0.95, 0.6), gamma=1.4, blur_px=1.3, noise=7, jpeg_quality=45, scale=0.6)
+SITE = SimulatedCamera(
+    (1.2, 0.95, 0.6), gamma=1.4, blur_px=1.3, noise=7, jpeg_quality=45, scale=0.6
+)
 
 
-def read(store: Store, folder: Path, count: int, camera: Camera | None) -> list[Example]:
+def read(store: Store, folder: Path, count: int, camera: SimulatedCamera | None) -> list[Example]:
     rng, examples = np.random.default_rng(0), []
     for path in random.Random(0).sample(find_photos([folder]), count):
         frame = camera.shoot(read_photo(path), rng) if camera else read_photo(path)

@@ -12,13 +12,13 @@ from collections import defaultdict
 from pathlib import Path
 
 from herbx_protocol.verdicts import Prediction
-from herbx_vision.bundle import Bundle
-from herbx_vision.locate import locate
-from herbx_vision.model import Model
-from herbx_vision.photo_files import find_photos
-from herbx_vision.photos import read_photo
-from herbx_vision.quality import FrameRefusedError
-from herbx_vision.scoring import score
+from herbx_vision.evaluate.scoring import score
+from herbx_vision.locate.locator import locate
+from herbx_vision.model.bundle import Bundle
+from herbx_vision.model.inference import Model
+from herbx_vision.photo.files import find_photos
+from herbx_vision.photo.quality import FrameRefusedError
+from herbx_vision.photo.reading import read_photo
 
 
 def judge(models: list[Model], folder: Path) -> list[list[tuple[str, Prediction]]]:

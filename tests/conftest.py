@@ -1,10 +1,12 @@
 import os
+import time
 
 import pytest
 from hypothesis import settings
 
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
+    HERBX_LANGUAGE="en",
     HF_HUB_DISABLE_TELEMETRY="1",
     MLFLOW_DISABLE_TELEMETRY="true",
     MLFLOW_MODEL_CATALOG_URI="",
@@ -36,3 +38,12 @@ def herbx_home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("HERBX_HOME", str(home))
     return home
+
+
+@pytest.fixture
+def in_seoul():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "KST-9")
+        time.tzset()
+        yield
+    time.tzset()

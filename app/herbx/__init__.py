@@ -8,7 +8,7 @@ for seed in model.inspect("tray.jpg").specimens:
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from herbx_protocol.errors import HerbxError, RefusedError
+from herbx_base.errors import HerbxError, RefusedError
 
 __all__ = ["HerbxError", "Inspection", "Lot", "Model", "Prediction", "RefusedError", "load"]
 

@@ -1,3 +1,3 @@
-from herbx.cli import main
+from herbx.cli.main import main
 
 main()

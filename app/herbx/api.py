@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from herbx.lot_text import lot_details, report_format
 from herbx.photo_files import NOT_STATED, inspect_files, photos_in
-from herbx.terminal import home
-from herbx_protocol.errors import RefusedError
+from herbx.terminal.lot_text import lot_details, report_format
+from herbx.terminal.streams import home
+from herbx_base.durable import write_durably
+from herbx_base.errors import RefusedError
 from herbx_protocol.lots import Outcome
 from herbx_protocol.verdicts import Prediction
-from herbx_vision import model as vision
 from herbx_vision.arrays import Pixels
-from herbx_vision.backends import BackendName
-from herbx_vision.bundle import Bundle
-from herbx_vision.durable import write_durably
-from herbx_vision.explain import VIEWS, View, explain
-from herbx_vision.photos import MAX_PIXELS, decode_photo, read_photo
+from herbx_vision.model import inference as vision
+from herbx_vision.model.backends import BackendName
+from herbx_vision.model.bundle import Bundle
+from herbx_vision.model.explain import VIEWS, View, explain
+from herbx_vision.photo.reading import MAX_PIXELS, decode_photo, read_photo
 
 if TYPE_CHECKING:
-    from herbx_vision.report import Report
+    from herbx_lots.report import Report
 
 Photo = str | os.PathLike[str] | bytes | Pixels
 """A file's path, a file's content, or upright RGB pixels as uint8 (height, width, 3)."""
@@ -74,7 +74,7 @@ class Model:
         `limit` is the highest acceptable share of counterfeit seeds. Raises `RefusedError` if any
         photo is refused, since a lot must not pass for want of its worst tray.
         """
-        from herbx_vision.report.photo_lot import PhotoLot
+        from herbx_lots.photo_lot import PhotoLot
 
         typed = {"reference": reference, "supplier": supplier, "inspector": inspector}
         details = lot_details(f"{limit * 100:g}%", claim=self.authentic, sacks=1, **typed)

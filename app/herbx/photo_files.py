@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from herbx_protocol.errors import RefusedError
+from herbx_base.errors import RefusedError
 
 if TYPE_CHECKING:
     from herbx_vision.arrays import Pixels
-    from herbx_vision.model import Inspection, Model
+    from herbx_vision.model.inference import Inspection, Model
 
 NOT_STATED = "not stated"
 
 
 def photos_in(paths: Sequence[Path]) -> list[Path]:
-    from herbx_vision.photo_files import find_photos
+    from herbx_vision.photo.files import find_photos
 
     if not (photos := find_photos(paths)):
         raise RefusedError(f"no photos in {', '.join(map(str, paths)) or 'an empty list'}")
@@ -25,9 +25,9 @@ def inspect_files(
     model: "Model", photos: Sequence[Path], rembg: bool = False
 ) -> "Iterator[tuple[Path, tuple[Pixels, Inspection] | RefusedError]]":
     """Each photo in order, with its frame and verdicts, or with a refusal that names it."""
-    from herbx_vision.photos import read_photo
-    from herbx_vision.rembg_locator import locate_with_rembg
-    from herbx_vision.threads import in_threads
+    from herbx_base.threads import in_threads
+    from herbx_vision.locate.rembg_locator import locate_with_rembg
+    from herbx_vision.photo.reading import read_photo
 
     def inspect(path: Path) -> "tuple[Pixels, Inspection]":
         frame_rgb = read_photo(path)

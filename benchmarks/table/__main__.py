@@ -16,7 +16,7 @@ from benchmarks.table.inputs import Inputs
 from benchmarks.table.results import markdown, steepest
 from benchmarks.table.station import BROKER
 from benchmarks.table.timing import timed_commands
-from herbx.cli import app
+from herbx.cli.main import app
 
 SECTIONS = {
     "startup": startup.measure,

@@ -1,6 +1,6 @@
 import torch
 
-from herbx_trainer.network import Classifier
+from herbx_trainer.network.classifier import Classifier
 
 
 class ChannelsFirst(torch.nn.Module):

@@ -11,8 +11,8 @@ from benchmarks.table.inputs import Inputs
 from benchmarks.table.results import USUAL, Measure, Section
 from benchmarks.table.station import BROKER
 from benchmarks.table.timing import Shell, once, peak_mb
-from herbx_cloud.fleet import stored_counts
-from herbx_edge.outbox import Outbox
+from herbx_cloud.fleet.devices import stored_counts
+from herbx_edge.uplink.outbox import Outbox
 from tests.support.cloud import Sender, enrol, new_cloud
 from tests.support.records import tray
 from tests.support.services import wait_for

@@ -9,8 +9,8 @@ from benchmarks.table.inputs import Inputs
 from benchmarks.table.results import Section
 from benchmarks.table.station import signed_in
 from benchmarks.table.timing import Shell, median, once, peak_mb
-from herbx_cloud.pool.freezing import freeze
-from herbx_cloud.pool.pools import Pool
+from herbx_cloud.labelling.pool.freezing import freeze
+from herbx_cloud.labelling.pool.pools import Pool
 from tests.support.cloud import new_cloud
 
 

@@ -5,27 +5,27 @@ from datetime import timedelta
 
 from sqlalchemy import select
 
-from herbx_cloud import rollouts
 from herbx_cloud.cloud import Cloud
 from herbx_cloud.console.app import ROUTERS
-from herbx_cloud.drift import watch
-from herbx_cloud.pool import labels
-from herbx_cloud.pool.pools import Pool
-from herbx_cloud.review import intake
+from herbx_cloud.fleet.drift import watch
+from herbx_cloud.labelling import intake
+from herbx_cloud.labelling.pool import labels
+from herbx_cloud.labelling.pool.pools import Pool
+from herbx_cloud.release import rollouts
 from herbx_protocol.lots import LotTray
 from herbx_protocol.plan import Comparison, LotComparison, ReleaseStatus, Serving
 from herbx_protocol.status import DeviceStatus
 from herbx_protocol.trays import ModelRef
-from herbx_registry.health import Limits
-from herbx_registry.rollouts import Wave
+from herbx_registry.rollout.health import Limits
+from herbx_registry.rollout.steps import Wave
 from herbx_store.packs import write_pack
 from herbx_store.schema import records as tables
 from herbx_store.schema.base import now
 from herbx_store.schema.devices import devices
 from herbx_store.schema.review import review_queue
-from herbx_vision.conditions import measure
-from herbx_vision.cutouts import encode_cutout
-from herbx_vision.model import Model
+from herbx_vision.model.inference import Model
+from herbx_vision.photo.conditions import measure
+from herbx_vision.photo.cutouts import encode_cutout
 from tests.support import records
 from tests.support.bundles import colour_bundle, tray
 from tests.support.releases import PASSPHRASE, approved

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from herbx_base.threads import across_cores
 from herbx_trainer.training import Trained
-from herbx_vision.labelled_folders import SYNTHETIC_MARKER
+from herbx_vision.evaluate.labelled_folders import SYNTHETIC_MARKER
 from herbx_vision.synthetic.seeds import Kind, render_seed_tray
-from herbx_vision.threads import across_cores
 from tests.support.agents import jpeg
 from tests.support.sources import briefly_trained_default
 

@@ -15,7 +15,7 @@ from pytorch_grad_cam import GradCAMPlusPlus
 from scipy import ndimage
 
 from benchmarks.table.autograd import ChannelsFirst
-from herbx_trainer.network import Classifier
+from herbx_trainer.network.classifier import Classifier
 from herbx_trainer.recipe import Recipe
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from benchmarks.table.inputs import KINDS, Inputs
 from benchmarks.table.results import SMALL, USUAL, Section
 from benchmarks.table.timing import Shell, once
-from herbx_vision.labelled_folders import read_seeds
-from herbx_vision.photo_files import find_photos
-from herbx_vision.threads import in_threads
+from herbx_base.threads import in_threads
+from herbx_vision.evaluate.labelled_folders import read_seeds
+from herbx_vision.photo.files import find_photos
 
 _CUT_SHORT = 'base = "default"\n[schedule]\nmax_steps = 10\n'
 

@@ -19,9 +19,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from herbx_protocol.errors import RefusedError
+from herbx_base.durable import write_durably
+from herbx_base.errors import RefusedError
 from herbx_store.schema.base import now
-from herbx_vision.durable import write_durably
 
 SERVICE_LOGIN = "cloud"
 _FOREVER = datetime(9999, 12, 31, tzinfo=timezone.utc)

@@ -14,9 +14,10 @@ from pathlib import Path
 
 from sqlalchemy import URL, select
 
-from herbx_cloud import identity, releases
+from herbx_base.errors import RefusedError
 from herbx_cloud.cloud import Cloud
-from herbx_protocol.errors import RefusedError
+from herbx_cloud.fleet import membership
+from herbx_cloud.release import distribution
 from herbx_store import backup
 from herbx_store.objects import FolderObjects
 from herbx_store.restores import lift_hold
@@ -86,8 +87,8 @@ def resume(
 ) -> None:
     """Revocations come first, so that a revoked station's word on recalls is not taken."""
     for device in revoked:
-        identity.revoke(cloud.store, device, "revoked after the backup was made")
-    releases.resume(cloud, actor, passphrase, recalled)
+        membership.revoke(cloud.store, device, "revoked after the backup was made")
+    distribution.resume(cloud, actor, passphrase, recalled)
     with cloud.store.write() as connection:
         lift_hold(connection)
 

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import URL, make_url
 
+from herbx_base.errors import RefusedError
 from herbx_cloud.settings import CloudSettings
-from herbx_protocol.errors import RefusedError
-from herbx_store.objects import Objects, open_objects
+from herbx_store.locations import open_objects
+from herbx_store.objects import Objects
 from herbx_store.store import Store
 
 if TYPE_CHECKING:

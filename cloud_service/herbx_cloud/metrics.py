@@ -6,8 +6,8 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from sqlalchemy import func, select
 
 from herbx_cloud.cloud import Cloud
-from herbx_cloud.drift.watch import alerts
-from herbx_cloud.fleet import list_devices
+from herbx_cloud.fleet.devices import list_devices
+from herbx_cloud.fleet.drift.watch import alerts
 from herbx_store.restores import on_hold
 from herbx_store.schema.records import set_aside, trays
 

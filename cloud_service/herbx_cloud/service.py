@@ -10,13 +10,13 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from herbx_cloud.bus import Bus
+from herbx_base.errors import HerbxError, RefusedError, UnavailableError
+from herbx_cloud.broker.bus import Bus
 from herbx_cloud.cloud import Cloud
-from herbx_cloud.drift import watch
-from herbx_cloud.fleet import record_statuses
-from herbx_cloud.ingest import Delivery, ingest
+from herbx_cloud.fleet.devices import record_statuses
+from herbx_cloud.fleet.drift import watch
+from herbx_cloud.ingest.storing import Delivery, ingest
 from herbx_protocol import topics
-from herbx_protocol.errors import HerbxError, RefusedError, UnavailableError
 from herbx_protocol.receipts import Announcement
 from herbx_store.restores import gaps, on_hold
 
@@ -88,16 +88,16 @@ class Service:
     def _start_retraining(self) -> None:
         after_labels = self._cloud.settings.retrain_after_labels
         if after_labels is not None and self._train_command:
-            from herbx_cloud.retraining import Retraining
+            from herbx_cloud.release.retraining import Retraining
 
             retraining = Retraining(self._cloud, after_labels, self._train_command)
             self._repeat("retraining", self._stack.enter_context(closing(retraining)).step, 120)
 
     def _start_broker(self) -> None:
         if self._cloud.settings.broker.kind == "embedded":
-            from herbx_cloud.embedded_broker import EmbeddedBroker as Broker
+            from herbx_cloud.broker.embedded import EmbeddedBroker as Broker
         else:
-            from herbx_cloud.mosquitto import Mosquitto as Broker  # type: ignore[assignment]
+            from herbx_cloud.broker.mosquitto import Mosquitto as Broker  # type: ignore[assignment]
         broker = self._stack.enter_context(closing(Broker(self._cloud)))
         self._repeat("broker", broker.step, 0.2)
 
@@ -119,8 +119,8 @@ class Service:
         self._repeat("ingest", step, 0)
 
     def _start_api(self) -> None:
-        from herbx_cloud.api import build_api
-        from herbx_cloud.releases import ReleaseLoop
+        from herbx_cloud.release.distribution import ReleaseLoop
+        from herbx_cloud.station_api import build_api
 
         store, releases = self._cloud.store, ReleaseLoop(self._cloud)
         settings, api = self._cloud.settings, build_api(self._cloud, self.faults)

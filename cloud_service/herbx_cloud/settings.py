@@ -15,10 +15,10 @@ from pydantic import (
 )
 from pydantic_settings import SettingsConfigDict
 
-from herbx_protocol.errors import RefusedError
-from herbx_registry.gates import GateSettings
-from herbx_vision.durable import write_durably
-from herbx_vision.settings_file import Section, Settings
+from herbx_base.durable import write_durably
+from herbx_base.errors import RefusedError
+from herbx_base.settings_file import Section, Settings
+from herbx_registry.versions.gates import GateSettings
 
 _HOST = r"^([A-Za-z0-9._-]+|[0-9a-fA-F]*:[0-9a-fA-F:]*:[0-9a-fA-F]*)$"
 _EVERY_ADDRESS = ("0.0.0.0", "::")

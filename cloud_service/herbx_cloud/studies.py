@@ -10,22 +10,23 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from herbx_base.errors import RefusedError
+from herbx_base.phrases import some_of
+from herbx_base.progress import Progress
 from herbx_cloud.cloud import Cloud
-from herbx_cloud.pool.filing import path_text
-from herbx_cloud.pool.fingerprints import duplicate_pairs, photo_fingerprints
-from herbx_cloud.pool.freezing import freeze
-from herbx_cloud.pool.importing import import_folder
-from herbx_cloud.pool.pools import Pool
-from herbx_protocol.errors import RefusedError
+from herbx_cloud.labelling.pool.filing import path_text
+from herbx_cloud.labelling.pool.fingerprints import duplicate_pairs, photo_fingerprints
+from herbx_cloud.labelling.pool.freezing import freeze
+from herbx_cloud.labelling.pool.importing import import_folder
+from herbx_cloud.labelling.pool.pools import Pool
+from herbx_protocol.names import checked_name
 from herbx_store.store import Store
-from herbx_trainer.seeds import Report
 from herbx_trainer.study.driver import Study
 from herbx_trainer.study.preset import Preset
 from herbx_trainer.study.runs import Run
 from herbx_trainer.study.sets import INTERNAL, SeedSet, read_sets
-from herbx_vision.cutouts import decode_cutout
-from herbx_vision.labelled_folders import LabelledFolder, LabelledPhoto
-from herbx_vision.names import checked_name, some_of
+from herbx_vision.evaluate.labelled_folders import LabelledFolder, LabelledPhoto
+from herbx_vision.photo.cutouts import decode_cutout
 
 
 def plan_study(
@@ -35,7 +36,7 @@ def plan_study(
     authentic: str,
     out: Path,
     reduce: bool,
-    report: Report,
+    report: Progress,
 ) -> Study:
     """The simulated camera shoots the external folders or, with none, the held-out photos."""
     preset.load_recipes()  # A misspelt recipe fails before any photo is read.
@@ -74,7 +75,7 @@ def plan_study(
 
 def log_run(cloud: Cloud, study: Study, run: Run) -> None:
     """Into the experiment `study NAME`. A study registers no version."""
-    from herbx_registry.tracking import open_tracker
+    from herbx_registry.versions.tracking import open_tracker
 
     metrics = {
         f"{each.seeds.name.replace(',', '').removesuffix('%')} {name}": rate / 100

@@ -10,7 +10,7 @@ from itertools import islice
 
 from sqlalchemy import Connection, Table, delete, func, insert, select
 
-from herbx_protocol.errors import UnavailableError
+from herbx_base.errors import UnavailableError
 from herbx_store import schema
 from herbx_store.objects import Objects
 from herbx_store.schema.base import metadata, now

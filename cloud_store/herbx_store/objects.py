@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
-from herbx_protocol.errors import RefusedError, UnavailableError
+from herbx_base.errors import RefusedError, UnavailableError
 
 
 class MissingObjectError(RefusedError):
@@ -25,15 +25,6 @@ class Objects(Protocol):
 
     def keys(self, prefix: str = "") -> Iterator[str]:
         """Every key under a prefix that is empty or ends in `/`, in sorted order."""
-
-
-def open_objects(location: str, s3_endpoint: str | None = None) -> Objects:
-    """`location` is a folder or `s3://BUCKET[/PREFIX]`."""
-    if location.startswith("s3://"):
-        from herbx_store.s3 import S3Objects  # boto3 takes half a second to import.
-
-        return S3Objects(location, s3_endpoint)
-    return FolderObjects(Path(location))
 
 
 class FolderObjects:

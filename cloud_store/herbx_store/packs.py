@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import select, union_all
 
-from herbx_protocol.errors import RefusedError
+from herbx_base.errors import RefusedError
 from herbx_store.objects import MissingObjectError, Objects
 from herbx_store.schema.records import crops, frame_parts
 from herbx_store.store import Store

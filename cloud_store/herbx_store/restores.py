@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from sqlalchemy import Connection, select, update
 
-from herbx_protocol.errors import UnavailableError
+from herbx_base.errors import UnavailableError
 from herbx_protocol.receipts import Gap
 from herbx_store.schema.base import now
 from herbx_store.schema.devices import restores

@@ -10,7 +10,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from herbx_protocol.errors import UnavailableError
+from herbx_base.errors import UnavailableError
 from herbx_store.objects import MissingObjectError
 
 

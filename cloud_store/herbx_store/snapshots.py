@@ -18,8 +18,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from herbx_protocol.base import check_format
-from herbx_protocol.errors import RefusedError
+from herbx_base.errors import RefusedError
+from herbx_protocol.message import check_format
 from herbx_protocol.verdicts import Box
 from herbx_store.objects import FolderObjects, MissingObjectError, Objects
 from herbx_store.packs import Place, read_place

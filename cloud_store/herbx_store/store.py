@@ -11,7 +11,7 @@ from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, fun
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
 
-from herbx_protocol.errors import NewerFormatError, RefusedError, UnavailableError
+from herbx_base.errors import NewerFormatError, RefusedError, UnavailableError
 from herbx_store.objects import FolderObjects, Objects
 
 _MIGRATIONS = Path(__file__).with_name("migrations")

@@ -5,10 +5,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationError, model_validator
 
-from herbx_protocol.base import Name
-from herbx_protocol.errors import RefusedError
+from herbx_base.errors import RefusedError
+from herbx_base.settings_file import Section, read_toml
+from herbx_base.validation import describe
 from herbx_protocol.manifest import Channels
-from herbx_vision.settings_file import Section, describe, read_toml
+from herbx_protocol.message import Name
 
 RECIPES = Path(__file__).parent / "recipes"
 

@@ -9,24 +9,26 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from herbx_protocol.errors import RefusedError
+from herbx_base.errors import RefusedError
+from herbx_base.phrases import phrase
+from herbx_base.progress import Progress
 from herbx_protocol.manifest import Lineage, Manifest, Preprocessing, Thresholds
 from herbx_protocol.verdicts import Prediction
 from herbx_store.snapshots import Snapshot
-from herbx_trainer.calibration import ENOUGH_SEEDS, calibrate, set_aside
-from herbx_trainer.export import Exported, export
-from herbx_trainer.fitting import fit
-from herbx_trainer.framing import preprocessing_for, too_large, too_small
-from herbx_trainer.network import Classifier
-from herbx_trainer.novelty import Novelty, fit_novelty
+from herbx_trainer.data.framing import preprocessing_for, too_large, too_small
+from herbx_trainer.data.seeds import Seeds
+from herbx_trainer.export.graph import Exported, export
+from herbx_trainer.fit.loop import fit
+from herbx_trainer.fit.thresholds import ENOUGH_SEEDS, calibrate, set_aside
+from herbx_trainer.network.classifier import Classifier
+from herbx_trainer.network.novelty import Novelty, fit_novelty
 from herbx_trainer.recipe import Recipe
-from herbx_trainer.seeds import Report, Seeds
-from herbx_vision.backends import Backend
-from herbx_vision.backends.onnx_runtime import OnnxRuntime
-from herbx_vision.bundle import Bundle
-from herbx_vision.inputs import to_input
-from herbx_vision.scoring import score
-from herbx_vision.verdicts import VerdictRule
+from herbx_vision.evaluate.scoring import score
+from herbx_vision.model.backends import Backend
+from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
+from herbx_vision.model.bundle import Bundle
+from herbx_vision.model.inputs import to_input
+from herbx_vision.model.verdicts import VerdictRule
 
 LEAST_SEEDS = 15
 """Of each class, besides those held out for testing."""
@@ -54,7 +56,7 @@ def train(
     source: Snapshot,
     recipe: Recipe,
     seed: int = 0,
-    report: Report = lambda stage, done, total: None,
+    report: Progress = lambda stage, done, total: None,
     checkpoints: Path | None = None,
 ) -> Trained:
     """With `checkpoints`, a killed run of the same source, recipe and seed is resumed."""
@@ -87,7 +89,7 @@ def train(
     for inputs in held_out.inputs(preprocessing):
         batch = held_out.examples[len(predictions) : len(predictions) + len(inputs)]
         predictions += rule.predict(backend.run(inputs), [each.box for each in batch])
-        report("Scoring held-out seeds", len(predictions), len(held_out))
+        report(phrase("stage-scoring"), len(predictions), len(held_out))
     manifest = Manifest(
         name=source.name,
         classes=source.classes,

@@ -7,21 +7,21 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from importlib.metadata import version
 
-from herbx_edge.camera import Camera
-from herbx_edge.frames import Frame, Frames
+from herbx_base.errors import RefusedError
+from herbx_edge.capture.camera import Camera
+from herbx_edge.capture.frames import Frame, Frames
+from herbx_edge.capture.inbox import Inbox
 from herbx_edge.home import AgentHome
-from herbx_edge.identity import Identity
-from herbx_edge.lots import LotBook
-from herbx_edge.models import Models
-from herbx_edge.outbox import Outbox
-from herbx_edge.pins import Pins
+from herbx_edge.inspection.inspectors import Inspectors
+from herbx_edge.inspection.lot_book import LotBook
+from herbx_edge.inspection.station import NO_MODEL, Station
 from herbx_edge.settings import AgentSettings
-from herbx_edge.station import NO_MODEL, Station
 from herbx_edge.status import AgentStatus, RefusedPacket
-from herbx_edge.updater import Updater
-from herbx_edge.uplink import Uplink
-from herbx_edge.watched_folder import WatchedFolder
-from herbx_protocol.errors import RefusedError
+from herbx_edge.updates.serving import Models
+from herbx_edge.updates.updater import Updater
+from herbx_edge.uplink.identity import Identity
+from herbx_edge.uplink.outbox import Outbox
+from herbx_edge.uplink.sender import Uplink
 from herbx_protocol.status import DeviceStatus
 from herbx_vision.arrays import Pixels
 
@@ -38,7 +38,7 @@ class Agent:
     def __init__(self, home: AgentHome, settings: AgentSettings, stack: ExitStack) -> None:
         self.settings = settings
         self.identity = Identity.load(home / "identity")
-        self.pins = Pins(home / "pins.json")
+        self.pins = Inspectors(home / "pins.json")
         self._stopping = False
         self._models_changed = threading.Event()
         self._outbox = outbox = Outbox(home / "outbox", settings.upload)
@@ -57,7 +57,7 @@ class Agent:
         stack.callback(camera.close)
         self.frames = Frames(home / "calibration", camera, lots.forget_checks)
         self.station = Station(home / "sequence", models, lots, outbox)
-        self._folder = WatchedFolder(
+        self._folder = Inbox(
             home / settings.folder.path.expanduser(),
             settings.folder.settle_s,
             self._inspect_dropped,

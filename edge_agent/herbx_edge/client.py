@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
+from herbx_base.errors import RefusedError, UnavailableError
 from herbx_edge.home import AgentHome
-from herbx_protocol.errors import RefusedError, UnavailableError
 
 _PATIENCE_S = 300
 

@@ -9,15 +9,15 @@ from typing import Literal, NamedTuple
 
 import httpx2
 
-from herbx_edge.camera import Camera
+from herbx_base.errors import HerbxError, UnavailableError
+from herbx_edge.capture.camera import Camera
 from herbx_edge.client import AgentClient
-from herbx_edge.connection import check_broker
 from herbx_edge.home import AgentHome
-from herbx_edge.identity import Identity
-from herbx_edge.outbox import Outbox
 from herbx_edge.settings import AgentSettings
 from herbx_edge.status import AgentStatus
-from herbx_protocol.errors import HerbxError, UnavailableError
+from herbx_edge.uplink.connection import check_broker
+from herbx_edge.uplink.identity import Identity
+from herbx_edge.uplink.outbox import Outbox
 
 State = Literal["ok", "warning", "fault"]
 _CLOCK_TOLERANCE_S = 120

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from herbx_protocol.errors import RefusedError
+from herbx_base.errors import RefusedError
 
 
 class Address(NamedTuple):

@@ -9,13 +9,13 @@ from contextlib import ExitStack
 
 import uvicorn
 
-from herbx_edge import systemd
+from herbx_base import systemd
+from herbx_base.errors import UnavailableError
 from herbx_edge.agent import Agent
-from herbx_edge.api import make_app
 from herbx_edge.home import Address, AgentHome
 from herbx_edge.memory import Trimmer
 from herbx_edge.settings import AgentSettings, ApiSettings
-from herbx_protocol.errors import UnavailableError
+from herbx_edge.web.api import make_app
 
 logger = logging.getLogger(__name__)
 

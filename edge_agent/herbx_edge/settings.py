@@ -1,19 +1,26 @@
 """The agent's settings: `agent.toml` in its folder, overridden by `HERBX_AGENT_*`."""
 
+import ipaddress
 from typing import Literal
 
 from pydantic import Field, PositiveInt, SecretStr, model_validator
 from pydantic_settings import SettingsConfigDict
 
-from herbx_edge.camera import CameraSettings
-from herbx_edge.guard import is_loopback
+from herbx_base.errors import RefusedError
+from herbx_base.settings_file import Section, Settings
+from herbx_edge.capture.camera import CameraSettings
+from herbx_edge.capture.inbox import FolderSettings
 from herbx_edge.home import AgentHome
-from herbx_edge.outbox import UploadSettings
-from herbx_edge.updater import UpdateSettings
-from herbx_edge.watched_folder import FolderSettings
-from herbx_protocol.errors import RefusedError
-from herbx_vision.backends import BackendName
-from herbx_vision.settings_file import Section, Settings
+from herbx_edge.updates.updater import UpdateSettings
+from herbx_edge.uplink.outbox import UploadSettings
+from herbx_vision.model.backends import BackendName
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 class ApiSettings(Section):

@@ -2,7 +2,7 @@
 
 from pydantic import AwareDatetime
 
-from herbx_protocol.base import Message
+from herbx_protocol.message import Message
 from herbx_protocol.status import DeviceStatus
 
 

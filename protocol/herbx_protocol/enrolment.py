@@ -6,8 +6,8 @@ import zlib
 
 from pydantic import Field
 
-from herbx_protocol.base import Id, Message, Name, Sha256, Versioned, check_format
-from herbx_protocol.errors import RefusedError
+from herbx_base.errors import RefusedError
+from herbx_protocol.message import Id, Message, Name, Sha256, Versioned, check_format
 
 ENROL_ROUTE = "/devices/enrol"
 RENEW_ROUTE = "/devices/renew"

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, BeforeValidator, Field, NonNegativeInt, PositiveInt
 
-from herbx_protocol.base import Id, Message, Name, Versioned
+from herbx_protocol.message import Id, Message, Name, Versioned
 from herbx_protocol.trays import ModelRef
 from herbx_protocol.verdicts import ErrorCounts, Verdict
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field, PositiveInt, model_validator
 
-from herbx_protocol.base import Message, Name, Sha256, Versioned
+from herbx_protocol.message import Message, Name, Sha256, Versioned
 from herbx_protocol.verdicts import ErrorCounts
 
 BUNDLE_FORMAT = 1

@@ -13,9 +13,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationError
 from pydantic_core import from_json
 
-from herbx_protocol.base import Id, Message, Sha256, Versioned
-from herbx_protocol.errors import RefusedError
+from herbx_base.errors import RefusedError
 from herbx_protocol.lots import LotRecord
+from herbx_protocol.message import Id, Message, Sha256, Versioned
 from herbx_protocol.trays import TrayRecord
 
 MAX_PACKET_BYTES = 128_000

@@ -8,8 +8,8 @@ import hmac
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 
-from herbx_protocol.base import Versioned
-from herbx_protocol.errors import RefusedError
+from herbx_base.errors import RefusedError
+from herbx_protocol.message import Versioned
 
 PARCEL_SUFFIX = ".parcel"
 RECEIPTS_SUFFIX = ".receipts"

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field, NonNegativeInt
 
-from herbx_protocol.base import Id, Message, Name, Note, Sha256, Versioned
 from herbx_protocol.manifest import BUNDLE_FORMAT
+from herbx_protocol.message import Id, Message, Name, Note, Sha256, Versioned
 from herbx_protocol.trays import ModelRef
 
 METADATA_ROUTE = "/releases/metadata/"

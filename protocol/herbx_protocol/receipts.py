@@ -2,7 +2,7 @@
 
 from pydantic import AwareDatetime
 
-from herbx_protocol.base import Id, Message, Sha256, Versioned
+from herbx_protocol.message import Id, Message, Sha256, Versioned
 
 
 class Receipt(Message):

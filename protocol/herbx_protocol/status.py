@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from herbx_protocol.base import Message, Note, Versioned
+from herbx_protocol.message import Message, Note, Versioned
 from herbx_protocol.plan import ReleaseStatus
 
 HEARTBEAT_S = 60

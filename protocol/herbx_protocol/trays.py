@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AwareDatetime, Field, NonNegativeInt, PositiveInt
 
-from herbx_protocol.base import Id, Message, Name, Sha256, Versioned
+from herbx_protocol.message import Id, Message, Name, Sha256, Versioned
 from herbx_protocol.verdicts import Prediction
 
 BACKDROP_ROWS, BACKDROP_COLUMNS = 6, 8

@@ -1,13 +1,22 @@
 """What a model says of one specimen, and how often it has been right."""
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from herbx_protocol.base import Message, Name
+from herbx_protocol.message import Message, Name
 
 Verdict = Literal["authentic", "counterfeit", "refer"]
 Reason = Literal["uncertain", "unfamiliar", "cut-off", "not-separable", "model-failure"]
+Rate = Literal["missed", "false_alarms", "referred"]
+RATES: dict[Rate, tuple[tuple[bool, ...], Verdict]] = {
+    "missed": ((False,), "authentic"),
+    "false_alarms": ((True,), "counterfeit"),
+    "referred": ((True, False), "refer"),
+}
+"""Each rate is the share of a verdict among the specimens that are, or are not, authentic."""
 
 
 class Box(NamedTuple):
@@ -56,3 +65,19 @@ class ErrorCounts(Message):
 
     of_authentic: VerdictCounts
     of_counterfeit: VerdictCounts
+
+    @classmethod
+    def of(cls, verdicts: Iterable[tuple[bool, str]]) -> "ErrorCounts":
+        """From whether each specimen is truly authentic, and its verdict."""
+        counted = {True: Counter[str](), False: Counter[str]()}
+        for authentic, verdict in verdicts:
+            counted[bool(authentic)][str(verdict)] += 1
+        real, fake = (VerdictCounts(**counted[each]) for each in (True, False))
+        return cls(of_authentic=real, of_counterfeit=fake)
+
+    def rate(self, name: Rate) -> float | None:
+        """None if there was no specimen on which it could be measured."""
+        sides = {True: self.of_authentic, False: self.of_counterfeit}
+        truths, verdict = RATES[name]
+        total = sum(sides[truth].total for truth in truths)
+        return sum(getattr(sides[truth], verdict) for truth in truths) / total if total else None

@@ -8,20 +8,20 @@ from pydantic import JsonValue
 from sqlalchemy import select
 from tuf.api.metadata import TargetFile, Targets
 
-from herbx_protocol.errors import RefusedError
+from herbx_base.errors import RefusedError
 from herbx_protocol.plan import bundle_target, engine_target
 from herbx_protocol.trays import ModelRef
-from herbx_registry.catalogue import Catalogue, Version
-from herbx_registry.gates import Gate
-from herbx_registry.keys import KeyRole
-from herbx_registry.ledger import Entry, Sealed, verify
-from herbx_registry.publication import NO_KEYS, Publication, changing
-from herbx_registry.rollouts import recall
+from herbx_registry.rollout.steps import recall
+from herbx_registry.signing.keys import KeyRole
+from herbx_registry.signing.ledger import Entry, Sealed, verify
+from herbx_registry.signing.publication import NO_KEYS, Publication, changing
+from herbx_registry.versions.gates import Gate
+from herbx_registry.versions.records import Version, VersionRecords
 from herbx_store.restores import on_hold
 from herbx_store.schema.releases import ledger, release_files
 
 
-class Registry(Catalogue):
+class Registry(VersionRecords):
     """There are no keys until a passphrase is given, and the first one given becomes theirs."""
 
     def held(self) -> bool:

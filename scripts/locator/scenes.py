@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from herbx_vision.arrays import Floats, Pixels
-from herbx_vision.synthetic.camera import Camera
+from herbx_vision.synthetic.camera import SimulatedCamera
 from herbx_vision.synthetic.seeds import normals, smooth_noise
 from scripts.locator.backdrops import draw_clutter, draw_tray
 from scripts.locator.sprites import Sprite, draw_sprite, invent_species, log_uniform
@@ -248,7 +248,7 @@ def _expose(rng: Generator, scene: Floats) -> Pixels:
     if rng.random() < 0.25:  # A phone's sharpening.
         scene += rng.uniform(0.3, 1.2) * (scene - cv2.GaussianBlur(scene, (0, 0), 1.2))
     red, blue = rng.normal(1, 0.06, 2)
-    camera = Camera(
+    camera = SimulatedCamera(
         white_balance=(red, 1, blue),
         gamma=log_uniform(rng, 0.65, 1.4),
         blur_px=log_uniform(rng, 0.25, 0.8 if rng.random() < 0.85 else 1.8),

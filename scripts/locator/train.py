@@ -23,7 +23,7 @@ from scripts.locator.batches import Renders, finder_batch, outliner_batch, rende
 from scripts.locator.network import UNet
 from scripts.locator.scenes import WIDTH_LEVELS
 
-SHIPPED = Path(herbx_vision.__path__[0]) / "locator"
+SHIPPED = Path(herbx_vision.__path__[0]) / "locate"
 
 
 def finder_loss(maps: Tensor, truth: Tensor) -> Tensor:

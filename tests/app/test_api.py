@@ -74,7 +74,7 @@ def test_a_lot_counts_each_tray_once_and_never_skips_a_bad_one(model, tmp_path):
 
 
 def test_a_lot_past_its_limit_is_refused(model, monkeypatch):
-    monkeypatch.setattr("herbx_vision.report.photo_lot.MAX_SEEDS", 5)
+    monkeypatch.setattr("herbx_lots.photo_lot.MAX_SEEDS", 5)
     for seed in (1, 2):
         Image.fromarray(tray(4, 0, seed)).save(f"{seed}.png")
     with pytest.raises(herbx.RefusedError, match=r"2\.png takes the lot past 5 seeds"):
@@ -82,6 +82,6 @@ def test_a_lot_past_its_limit_is_refused(model, monkeypatch):
 
 
 def test_help_imports_no_heavy_library():
-    code = "import sys, herbx.cli; print(*sys.modules)"
+    code = "import sys, herbx.cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"cv2", "numpy", "pydantic", "sqlalchemy", "torch"}.isdisjoint(loaded)

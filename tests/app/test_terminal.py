@@ -1,4 +1,4 @@
-from herbx.terminal import print_table, stdout
+from herbx.terminal.streams import print_table, stdout
 
 
 def test_users_text_cannot_drive_the_terminal(capsys):

@@ -12,12 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from herbx_cloud import rollouts
-from herbx_cloud.fleet import list_devices
-from herbx_protocol.errors import UnavailableError
-from herbx_registry.health import Limits
+from herbx_base.errors import UnavailableError
+from herbx_cloud.fleet.devices import list_devices
+from herbx_cloud.release import rollouts
+from herbx_registry.rollout.health import Limits
 from herbx_store.schema.records import trays
-from herbx_vision.model import Model
+from herbx_vision.model.inference import Model
 from tests.chaos import faults
 from tests.chaos.audit import audit
 from tests.chaos.inspectors import Inspector, Notes

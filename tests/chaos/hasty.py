@@ -4,7 +4,7 @@ import runpy
 from contextlib import contextmanager
 from hashlib import sha256
 
-from herbx_cloud.bus import Bus
+from herbx_cloud.broker.bus import Bus
 from herbx_protocol import topics
 from herbx_protocol.receipts import Receipt, Receipts
 from herbx_store.schema.base import now

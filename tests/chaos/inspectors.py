@@ -9,10 +9,10 @@ from itertools import count
 import cv2
 import numpy as np
 
+from herbx_base.errors import UnavailableError
 from herbx_edge.client import AgentClient
-from herbx_protocol.errors import UnavailableError
-from herbx_vision.cutouts import encode_cutout
-from herbx_vision.photos import decode_photo, frame_for_upload
+from herbx_vision.photo.cutouts import encode_cutout
+from herbx_vision.photo.reading import decode_photo, frame_for_upload
 from tests.support.agents import jpeg
 from tests.support.bundles import GREEN, RED
 

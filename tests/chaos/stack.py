@@ -14,10 +14,10 @@ import httpx2
 import psycopg
 from sqlalchemy import func, select
 
+from herbx_base.errors import UnavailableError
 from herbx_cloud.cloud import Cloud
 from herbx_edge.client import AgentClient
-from herbx_edge.identity import Identity
-from herbx_protocol.errors import UnavailableError
+from herbx_edge.uplink.identity import Identity
 from herbx_store.schema.records import packets, trays
 from tests.chaos.processes import Supervised
 from tests.chaos.proxy import Link

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from herbx_cloud.ingest import Delivery, ingest
+from herbx_cloud.ingest.storing import Delivery, ingest
 from herbx_protocol.trays import TrayRecord
 from herbx_store.packs import pack_key
 from herbx_store.schema import records
 from herbx_store.store import Store
-from herbx_vision.cutouts import encode_cutout
-from herbx_vision.model import Model
-from herbx_vision.photos import decode_photo
+from herbx_vision.model.inference import Model
+from herbx_vision.photo.cutouts import encode_cutout
+from herbx_vision.photo.reading import decode_photo
 from tests.chaos import faults
 from tests.chaos.audit import audit
 from tests.chaos.inspectors import Notes, digest

@@ -5,14 +5,15 @@ from contextlib import closing
 import pytest
 from sqlalchemy import select
 
-from herbx_cloud import backup, identity
+from herbx_base.errors import NewerFormatError, RefusedError, UnavailableError
+from herbx_cloud import backup
 from herbx_cloud.cloud import Cloud
-from herbx_cloud.courier import find_parcels, import_parcel
-from herbx_cloud.fleet import list_devices, stored_counts
-from herbx_cloud.ingest import Delivery, ingest
-from herbx_edge.courier import exchange
-from herbx_edge.identity import Identity
-from herbx_protocol.errors import NewerFormatError, RefusedError, UnavailableError
+from herbx_cloud.fleet import membership
+from herbx_cloud.fleet.devices import list_devices, stored_counts
+from herbx_cloud.ingest.storing import Delivery, ingest
+from herbx_cloud.ingest.usb_import import find_parcels, import_parcel
+from herbx_edge.uplink.identity import Identity
+from herbx_edge.uplink.usb_export import exchange
 from herbx_store.backup import all_tables
 from herbx_store.objects import FolderObjects
 from herbx_store.packs import damaged_packs, read_frame
@@ -52,7 +53,7 @@ def test_a_restore_loses_nothing_that_stations_hold_and_waits_for_revocations(tm
         old, stolen, unused = station("old"), station("stolen"), token(cloud)
         send(old, 1)
         backup.back_up(cloud, tmp_path / "backups")
-        identity.ask_for_new_key(cloud.store, old.identity.device_id)
+        membership.ask_for_new_key(cloud.store, old.identity.device_id)
         send(old, 2)
         new, new_and_stolen = station("new"), station("new and stolen")
         send(new, 3)
@@ -197,7 +198,7 @@ def test_an_outbox_travels_by_stick_and_only_true_receipts_count(tmp_path):
 
     import_parcel(cloud, parcel)
     assert list(stored_counts(cloud.store).values()) == [1, 1, 3, 3, 1, 0]
-    identity.revoke(cloud.store, sender.identity.device_id, "")
+    membership.revoke(cloud.store, sender.identity.device_id, "")
     with pytest.raises(RefusedError, match="revoked"):
         import_parcel(cloud, parcel)
     assert exchange(sender.identity, sender.outbox, stick) == (5, 0, [])
@@ -214,7 +215,7 @@ def test_a_small_stick_carries_a_backlog_in_several_trips(tmp_path, monkeypatch)
     for seed in range(6):
         sender.outbox.put_tray(*tray(seed))
     monkeypatch.setattr(shutil, "disk_usage", one_megabyte)
-    monkeypatch.setattr("herbx_edge.courier.MAX_PARCEL_BYTES", 400_000)
+    monkeypatch.setattr("herbx_edge.uplink.usb_export.MAX_PARCEL_BYTES", 400_000)
     for problems, frames in ((1, range(1, 6)), (0, [6])):
         assert len(exchange(sender.identity, sender.outbox, tmp_path).problems) == problems
         for parcel in find_parcels(tmp_path):

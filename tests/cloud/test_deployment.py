@@ -14,13 +14,13 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from herbx.cli import app
+from herbx.cli.main import app
+from herbx_base.errors import RefusedError
+from herbx_cloud.broker.mosquitto import access_list
 from herbx_cloud.cloud import Cloud
-from herbx_cloud.fleet import record_statuses
+from herbx_cloud.fleet.devices import record_statuses
 from herbx_cloud.metrics import exposition
-from herbx_cloud.mosquitto import access_list
-from herbx_edge.identity import Identity
-from herbx_protocol.errors import RefusedError
+from herbx_edge.uplink.identity import Identity
 from herbx_protocol.status import DeviceStatus
 from tests.support.cloud import Sender, admit, new_cloud
 from tests.support.needs import program

@@ -1,8 +1,8 @@
 import pytest
 
+from herbx_base.errors import RefusedError
+from herbx_cloud.fleet.sites import read_sites
 from herbx_cloud.settings import CloudSettings, write_fleet_settings
-from herbx_cloud.sites import read_sites
-from herbx_protocol.errors import RefusedError
 
 
 @pytest.mark.parametrize(

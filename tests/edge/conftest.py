@@ -8,9 +8,9 @@ import pytest
 from fastapi.testclient import TestClient
 
 from herbx_edge.agent import Agent
-from herbx_edge.api import make_app
 from herbx_edge.home import AgentHome
 from herbx_edge.settings import AgentSettings
+from herbx_edge.web.api import make_app
 from tests.support.bundles import colour_bundle
 from tests.support.cloud import enrol, new_cloud, serving
 from tests.support.releases import install

@@ -9,15 +9,15 @@ from datetime import datetime, timedelta
 import pytest
 from typer.testing import CliRunner
 
-from herbx.cli import app
-from herbx_cloud import rollouts
-from herbx_cloud.fleet import list_trays
+from herbx.cli.main import app
+from herbx_base.errors import RefusedError, UnavailableError
+from herbx_cloud.fleet.devices import list_trays
+from herbx_cloud.release import rollouts
 from herbx_edge import doctor
 from herbx_edge.client import AgentClient
 from herbx_edge.home import AgentHome
-from herbx_edge.outbox import Outbox
-from herbx_protocol.errors import RefusedError, UnavailableError
-from herbx_registry.health import Limits
+from herbx_edge.uplink.outbox import Outbox
+from herbx_registry.rollout.health import Limits
 from tests.support import records
 from tests.support.agents import agent_process, drain, jpeg, versions
 from tests.support.bundles import colour_bundle, tray

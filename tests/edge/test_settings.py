@@ -1,8 +1,8 @@
 import pytest
 
+from herbx_base.errors import RefusedError
 from herbx_edge.home import AgentHome
 from herbx_edge.settings import AgentSettings
-from herbx_protocol.errors import RefusedError
 
 SAMPLE = 'threads = 2\n[api]\nport = 9000\n[folder]\nclaim = "산조인"\n'
 

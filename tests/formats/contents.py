@@ -6,19 +6,22 @@ from hashlib import sha256
 
 from pydantic_core import to_jsonable_python
 
-from herbx_cloud import accounts, fleet, lot_report, lots
-from herbx_cloud.pool import labels, listing
-from herbx_cloud.pool.freezing import stored_splits
-from herbx_cloud.pool.pools import Pool
-from herbx_edge.camera import Camera
-from herbx_edge.frames import Frames
+from herbx_cloud.console import accounts
+from herbx_cloud.fleet import devices
+from herbx_cloud.labelling.pool import labels, listing
+from herbx_cloud.labelling.pool.freezing import stored_splits
+from herbx_cloud.labelling.pool.pools import Pool
+from herbx_cloud.lots import report as lot_report
+from herbx_cloud.lots import search
+from herbx_edge.capture.camera import Camera
+from herbx_edge.capture.frames import Frames
 from herbx_edge.home import AgentHome
-from herbx_edge.identity import Identity
-from herbx_edge.lots import LotBook
-from herbx_edge.outbox import Outbox
-from herbx_edge.pins import Pins
+from herbx_edge.inspection.inspectors import Inspectors
+from herbx_edge.inspection.lot_book import LotBook
 from herbx_edge.settings import AgentSettings
-from herbx_edge.slots import Slots
+from herbx_edge.updates.slots import Slots
+from herbx_edge.uplink.identity import Identity
+from herbx_edge.uplink.outbox import Outbox
 from herbx_protocol.packets import read_packet
 from herbx_store.packs import read_crop, read_frame
 from herbx_store.snapshots import Snapshot
@@ -32,7 +35,7 @@ INSPECTOR = "검사관"
 
 def of_records(store):
     """What stations have sent."""
-    found = lots.search(store, lots.Search()).lots
+    found = search.search(store, search.Search()).lots
     reports = {
         lot.record.id: lot_report.report(store, lot, pictures=True, recalled=False) for lot in found
     }
@@ -42,7 +45,7 @@ def of_records(store):
             "crops": [_hash(read_crop(store, tray["id"], n)) for n in range(tray["specimens"])],
             "frame": _hash(read_frame(store, tray["id"])),
         }
-        for tray in fleet.list_trays(store)
+        for tray in devices.list_trays(store)
     }
     return _plain({"trays": trays, "reports": {id_: _report(r) for id_, r in reports.items()}})
 
@@ -53,10 +56,10 @@ def of_cloud(cloud, snapshot_sha256):
     specimens = list(listing.list_specimens(pool))
     content = {
         "records": of_records(store),
-        "set_aside": fleet.list_set_aside(store),
+        "set_aside": devices.list_set_aside(store),
         "devices": [
             each.model_dump(include={"id", "site", "enrolled_at", "revoked_reason", "status"})
-            for each in fleet.list_devices(store, revoked_too=True)
+            for each in devices.list_devices(store, revoked_too=True)
         ],
         "pool": [pool.name, pool.classes, pool.authentic, pool.synthetic],
         "specimens": {row.id: [row.state, row.label] for row in specimens},
@@ -91,7 +94,7 @@ def of_station(herbx_home):
             "unsent": [read_packet(outbox.content(each)).sha256 for each in outbox.unsent()],
             "set_aside": outbox.set_aside(),
             "models": Slots(home / "models").read(),
-            "inspectors": Pins(home / "pins.json").names(),
+            "inspectors": Inspectors(home / "pins.json").names(),
             "calibration": frames.summary(),
         }
         book.store.close()

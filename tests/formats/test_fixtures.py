@@ -7,25 +7,27 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from herbx_cloud import accounts, backup, rollouts
+from herbx_base.errors import RefusedError
+from herbx_cloud import backup
 from herbx_cloud.cloud import Cloud
-from herbx_cloud.courier import find_parcels, import_parcel
-from herbx_cloud.ingest import Delivery, ingest
-from herbx_edge.courier import exchange
-from herbx_edge.identity import Identity
-from herbx_edge.outbox import Outbox
-from herbx_protocol.base import Versioned
+from herbx_cloud.console import accounts
+from herbx_cloud.ingest.storing import Delivery, ingest
+from herbx_cloud.ingest.usb_import import find_parcels, import_parcel
+from herbx_cloud.release import rollouts
+from herbx_edge.uplink.identity import Identity
+from herbx_edge.uplink.outbox import Outbox
+from herbx_edge.uplink.usb_export import exchange
 from herbx_protocol.enrolment import Token
-from herbx_protocol.errors import RefusedError
 from herbx_protocol.manifest import Preprocessing
+from herbx_protocol.message import Versioned
 from herbx_protocol.trays import TrayRecord
-from herbx_registry.health import Limits
+from herbx_registry.rollout.health import Limits
 from herbx_store.packs import read_crop
 from herbx_trainer.recipe import Recipe
-from herbx_vision.bundle import Bundle
-from herbx_vision.cutouts import decode_cutout
-from herbx_vision.inputs import to_input
-from herbx_vision.model import Model
+from herbx_vision.model.bundle import Bundle
+from herbx_vision.model.inference import Model
+from herbx_vision.model.inputs import to_input
+from herbx_vision.photo.cutouts import decode_cutout
 from tests.formats import contents
 from tests.formats.conftest import FIXTURES
 from tests.formats.contents import INSPECTOR, PASSPHRASE, PASSWORD, PIN, assert_holds

@@ -7,15 +7,15 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from herbx_base.errors import HerbxError, NewerFormatError
 from herbx_cloud import backup
 from herbx_cloud.cloud import Cloud
-from herbx_cloud.fleet import list_devices, record_statuses, stored_counts
-from herbx_cloud.ingest import Delivery, ingest
+from herbx_cloud.fleet.devices import list_devices, record_statuses, stored_counts
+from herbx_cloud.ingest.storing import Delivery, ingest
 from herbx_edge.agent import Agent
 from herbx_edge.home import AgentHome
 from herbx_edge.settings import AgentSettings
 from herbx_protocol.enrolment import Token
-from herbx_protocol.errors import HerbxError, NewerFormatError
 from herbx_protocol.packets import lot_packet
 from herbx_store.store import Store
 from tests.formats.versions import SHAPES

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from herbx_protocol.base import Versioned
-from herbx_vision.settings_file import Settings
+from herbx_base.settings_file import Settings
+from herbx_protocol.message import Versioned
 from scripts.reference import schemas, settings
 from scripts.reference.__main__ import DOCS, generated
 

@@ -2,17 +2,19 @@
 
 from pathlib import Path
 
-from herbx_edge import frames, lot_store, outbox, pins
-from herbx_edge.slots import SlotState
+from herbx_edge.capture import frames
+from herbx_edge.inspection import inspectors, lot_store
+from herbx_edge.updates.slots import SlotState
+from herbx_edge.uplink import outbox
+from herbx_lots.report import REPORT_FORMAT
 from herbx_protocol.enrolment import TOKEN_FORMAT
 from herbx_store import migrations
 from herbx_store.snapshots import SNAPSHOT_FORMAT
-from herbx_vision.report import REPORT_FORMAT
 from scripts.reference.schemas import MESSAGES
 
 SHAPES = {name: shape for name, shape in MESSAGES.items() if name != "token"} | {
     "model slots": SlotState,
-    "pins": pins._Saved,
+    "pins": inspectors._Saved,
     "calibration": frames._Saved,
 }
 _MIGRATIONS = Path(migrations.__file__).with_name("versions").glob("[0-9]*.py")

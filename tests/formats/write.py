@@ -16,30 +16,33 @@ import numpy as np
 from sqlalchemy import select
 
 import tests.conftest  # noqa: F401 (it turns telemetry off)
-from herbx_cloud import accounts, backup, identity, rollouts
+from herbx_cloud import backup
 from herbx_cloud.cloud import Cloud
+from herbx_cloud.console import accounts
 from herbx_cloud.console.jobs import Jobs
-from herbx_cloud.courier import find_parcels, import_parcel
-from herbx_cloud.drift import watch
-from herbx_cloud.pool import labels
-from herbx_cloud.pool.freezing import freeze
-from herbx_cloud.pool.importing import import_folder
-from herbx_cloud.pool.pools import Pool
-from herbx_edge.courier import exchange
-from herbx_edge.identity import Identity
-from herbx_edge.outbox import Outbox
-from herbx_edge.pins import Pins
+from herbx_cloud.fleet import membership
+from herbx_cloud.fleet.drift import watch
+from herbx_cloud.ingest.usb_import import find_parcels, import_parcel
+from herbx_cloud.labelling.pool import labels
+from herbx_cloud.labelling.pool.freezing import freeze
+from herbx_cloud.labelling.pool.importing import import_folder
+from herbx_cloud.labelling.pool.pools import Pool
+from herbx_cloud.release import rollouts
+from herbx_edge.inspection.inspectors import Inspectors
+from herbx_edge.uplink.identity import Identity
+from herbx_edge.uplink.outbox import Outbox
+from herbx_edge.uplink.usb_export import exchange
 from herbx_protocol.lots import CHECK_SEEDS
 from herbx_protocol.manifest import Preprocessing
 from herbx_protocol.parcels import unseal
 from herbx_protocol.plan import PLAN_TARGET
-from herbx_registry.health import Limits
-from herbx_registry.rollouts import Wave
+from herbx_registry.rollout.health import Limits
+from herbx_registry.rollout.steps import Wave
 from herbx_store.backup import all_tables
 from herbx_store.packs import read_crop
 from herbx_trainer.recipe import RECIPES, Recipe
-from herbx_vision.cutouts import decode_cutout
-from herbx_vision.inputs import to_input
+from herbx_vision.model.inputs import to_input
+from herbx_vision.photo.cutouts import decode_cutout
 from tests.formats import contents
 from tests.formats.contents import INSPECTOR, PASSPHRASE, PASSWORD, PIN
 from tests.formats.versions import VERSIONS
@@ -90,7 +93,7 @@ def _live(kept, scratch):
         Identity.enrol(token(cloud, "인천"), home / "agent" / "identity")
         _release(cloud, bundle)
         (home / "agent" / "agent.toml").write_text("threads = 1\n\n[upload]\nkeep_days = 30\n")
-        Pins(home / "agent" / "pins.json").set(INSPECTOR, PIN)
+        Inspectors(home / "agent" / "pins.json").set(INSPECTOR, PIN)
         with closing(Outbox(home / "agent" / "outbox")) as outbox:
             outbox.put_lot(records.lot(0).model_copy(update={"sacks": 0}))  # To be set aside.
         with agent_process(home) as (_, agent):
@@ -104,7 +107,7 @@ def _live(kept, scratch):
         _post(agent, "/trays", jpeg(tray(1, 1, seed=10)))
     _label(cloud, first)
     watch.step(cloud.store)
-    identity.revoke(cloud.store, admit(cloud.store, "Busan"), "stolen")
+    membership.revoke(cloud.store, admit(cloud.store, "Busan"), "stolen")
     secrets = {
         "enrolment": token(cloud, "Seoul", timedelta(days=36_500)),
         "console": accounts.make_token(cloud.store, "mina", "throwaway", 36_500),

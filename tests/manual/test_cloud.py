@@ -1,11 +1,11 @@
 import shutil
 
-from herbx_cloud import rollouts
+from herbx_base.errors import UnavailableError
 from herbx_cloud.cloud import Cloud
-from herbx_cloud.fleet import list_devices, stored_counts
+from herbx_cloud.fleet.devices import list_devices, stored_counts
+from herbx_cloud.release import rollouts
 from herbx_edge.client import AgentClient
-from herbx_protocol.errors import UnavailableError
-from herbx_registry.health import Limits
+from herbx_registry.rollout.health import Limits
 from tests.support.agents import agent_process, drain, jpeg
 from tests.support.bundles import colour_bundle, tray
 from tests.support.cloud import enrol

@@ -1,4 +1,4 @@
-from herbx_cloud import accounts
+from herbx_cloud.console import accounts
 from tests.support import needs
 from tests.support.cloud import PASSPHRASE, new_cloud
 from tests.support.console import PASSWORD

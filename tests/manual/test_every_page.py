@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from herbx.cli import app
+from herbx.cli.main import app
 from tests.support.manual import PAGES, ROOT, blocks, commands
 
 pytestmark = pytest.mark.parametrize("page", PAGES)

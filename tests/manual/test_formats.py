@@ -1,6 +1,6 @@
 import numpy as np
 
-from herbx_vision.backends.onnx_runtime import OnnxRuntime
+from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
 from tests.support.bundles import colour_bundle
 
 

@@ -1,8 +1,8 @@
 import json
 
-from herbx_cloud import rollouts
+from herbx_cloud.release import rollouts
 from herbx_edge.home import AgentHome
-from herbx_registry.health import Limits
+from herbx_registry.rollout.health import Limits
 from tests.support.agents import agent_process, jpeg, versions
 from tests.support.bundles import colour_bundle, tray
 from tests.support.cloud import enrol, new_cloud, serving

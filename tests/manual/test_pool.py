@@ -1,6 +1,6 @@
 from herbx_cloud.cloud import Cloud
-from herbx_cloud.pool.freezing import freeze
-from herbx_cloud.pool.pools import Pool
+from herbx_cloud.labelling.pool.freezing import freeze
+from herbx_cloud.labelling.pool.pools import Pool
 from tests.support.pools import class_folders, station_lot
 
 

@@ -1,5 +1,5 @@
-from herbx_cloud import rollouts
-from herbx_registry.health import Limits
+from herbx_cloud.release import rollouts
+from herbx_registry.rollout.health import Limits
 from tests.support.bundles import colour_bundle
 from tests.support.cloud import admit, new_cloud
 from tests.support.releases import PASSPHRASE, add_version, approved, fill_pool

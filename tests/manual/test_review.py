@@ -1,5 +1,5 @@
-from herbx_cloud.pool.pools import Pool
-from herbx_cloud.review.queue import answer, next_seeds
+from herbx_cloud.labelling.pool.pools import Pool
+from herbx_cloud.labelling.review.queue import answer, next_seeds
 from tests.support.cloud import admit, new_cloud
 from tests.support.review import said, send_tray
 

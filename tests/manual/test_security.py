@@ -1,5 +1,5 @@
 from herbx_cloud.cloud import Cloud
-from herbx_cloud.fleet import list_devices
+from herbx_cloud.fleet.devices import list_devices
 from tests.support.cloud import admit, new_cloud
 
 

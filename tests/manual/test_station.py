@@ -1,9 +1,9 @@
 import json
 
-from herbx_cloud import rollouts
+from herbx_base.errors import UnavailableError
+from herbx_cloud.release import rollouts
 from herbx_edge.client import AgentClient
-from herbx_protocol.errors import UnavailableError
-from herbx_registry.health import Limits
+from herbx_registry.rollout.health import Limits
 from tests.support.agents import jpeg, versions
 from tests.support.bundles import colour_bundle, tray
 from tests.support.cloud import new_cloud, serving, token

@@ -12,14 +12,17 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from herbx_cloud import identity, lot_report, lots, rollouts
-from herbx_cloud.courier import import_parcel
-from herbx_cloud.fleet import list_devices
+from herbx_cloud.fleet import membership
+from herbx_cloud.fleet.devices import list_devices
+from herbx_cloud.ingest.usb_import import import_parcel
+from herbx_cloud.lots import report as lot_report
+from herbx_cloud.lots import search
+from herbx_cloud.release import rollouts
 from herbx_protocol.plan import ModelPlan
 from herbx_protocol.verdicts import Box
-from herbx_registry.health import Limits
+from herbx_registry.rollout.health import Limits
 from herbx_store.packs import read_crop, read_frame
-from herbx_vision.cutouts import decode_cutout, window
+from herbx_vision.photo.cutouts import decode_cutout, window
 from scripts.reference.schemas import MESSAGES
 from tests.protocol import other_station
 from tests.protocol.other_station import OtherStation, lot_packet, tray_packets
@@ -86,7 +89,7 @@ def test_it_enrols_uploads_a_lot_and_fetches_its_model(broker, herbx_home, tmp_p
     with serving(cloud):
         station = OtherStation(token(cloud), tmp_path)
         first_login = station.credentials["login"]
-        identity.ask_for_new_key(cloud.store, station.id)
+        membership.ask_for_new_key(cloud.store, station.id)
         station.renew()
         assert station.credentials["login"] != first_login
         with station:
@@ -104,7 +107,7 @@ def test_it_enrols_uploads_a_lot_and_fetches_its_model(broker, herbx_home, tmp_p
     assert refused["refusal"] == EXAMPLES["receipts"]["receipts"][1]["refusal"]
     assert status == MESSAGES["status"](**EXAMPLES["status"])
     report = lot_report.report(
-        cloud.store, lots.find(cloud.store, lot["id"]), pictures=True, recalled=False
+        cloud.store, search.find(cloud.store, lot["id"]), pictures=True, recalled=False
     )
     assert report.lot == MESSAGES["lot"](**lot)
     assert [each.record for each in report.trays] == [MESSAGES["tray"](**tray)]
@@ -119,4 +122,4 @@ def test_it_enrols_uploads_a_lot_and_fetches_its_model(broker, herbx_home, tmp_p
     announcement, answer = station.read_answer((tmp_path / "one.receipts").read_bytes())
     assert announcement["gaps"] == station.gaps == []
     assert [each["sha256"] for each in answer["receipts"]] == [other_station.sha256(closed)]
-    assert lots.find(cloud.store, lot["id"]).record.closed_by == "Kim"
+    assert search.find(cloud.store, lot["id"]).record.closed_by == "Kim"

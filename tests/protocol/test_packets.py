@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from herbx_base.errors import RefusedError
 from herbx_protocol import packets
 from herbx_protocol.enrolment import Token
-from herbx_protocol.errors import RefusedError
 from herbx_protocol.packets import MAX_PACKET_BYTES, read_packet
 from herbx_protocol.parcels import seal, unseal
 from herbx_protocol.status import DeviceStatus

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from sqlalchemy import delete, make_url, update
 
-from herbx_protocol.errors import RefusedError
+from herbx_base.errors import RefusedError
 from herbx_protocol.plan import bundle_target
-from herbx_registry.gates import Gate
 from herbx_registry.registry import Registry
-from herbx_registry.rollouts import Track
+from herbx_registry.rollout.steps import Track
+from herbx_registry.versions.gates import Gate
 from herbx_store.schema.base import now
 from herbx_store.schema.releases import ledger, release_files
 from herbx_store.store import Store
@@ -37,8 +37,8 @@ def edit(registry, statement):
 
 
 def test_mlflow_records_a_version_and_only_mirrors_its_approval(registry, tmp_path, monkeypatch):
-    from herbx_registry.catalogue import mlflow_name
-    from herbx_registry.tracking import local_uri, mlflow
+    from herbx_registry.versions.mlflow_names import mlflow_name
+    from herbx_registry.versions.tracking import local_uri, mlflow
 
     bundle = colour_bundle("산조인 / lot: A")
     metrics = {"accuracy": 0.98, "recall (산조인)": 0.5, "missed": float("nan")}
@@ -65,7 +65,7 @@ def test_mlflow_records_a_version_and_only_mirrors_its_approval(registry, tmp_pa
     assert client.get_registered_model(name).aliases == {"approved": 1}
     assert client.get_model_version(name, "1").tags["herbx.state"] == "approved"
     with monkeypatch.context() as patch:  # With no change since, MLflow is not even imported.
-        patch.setitem(sys.modules, "herbx_registry.tracking", None)
+        patch.setitem(sys.modules, "herbx_registry.versions.tracking", None)
         registry.mirror()
 
     client.delete_registered_model(name)

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from herbx_protocol.errors import NewerFormatError, RefusedError
+from herbx_base.errors import NewerFormatError, RefusedError
 from herbx_protocol.verdicts import Box
 from herbx_store.objects import FolderObjects
 from herbx_store.packs import write_pack

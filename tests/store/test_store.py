@@ -8,9 +8,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import literal, make_url, select
 
-from herbx_protocol.errors import RefusedError, UnavailableError
+from herbx_base.errors import RefusedError, UnavailableError
 from herbx_store.backup import all_tables
-from herbx_store.objects import FolderObjects, MissingObjectError, open_objects
+from herbx_store.locations import open_objects
+from herbx_store.objects import FolderObjects, MissingObjectError
 from herbx_store.store import Store
 from tests.support.services import free_ports, new_bucket, new_database
 

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import cv2
 
+from herbx_base.errors import UnavailableError
 from herbx_edge.client import AgentClient
-from herbx_protocol.errors import UnavailableError
 from tests.support.services import running, wait_for
 
 

@@ -12,8 +12,8 @@ from onnx import numpy_helper
 
 from herbx_protocol.manifest import Lineage, Manifest, Preprocessing, Scores, Thresholds
 from herbx_protocol.verdicts import ErrorCounts, VerdictCounts
-from herbx_vision.backends.onnx_runtime import OnnxRuntime
-from herbx_vision.bundle import Bundle, Graph, Reference
+from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
+from herbx_vision.model.bundle import Bundle, Graph, Reference
 
 RED, GREEN, YELLOW, BLUE = (170, 50, 40), (50, 150, 40), (160, 160, 40), (40, 40, 200)
 

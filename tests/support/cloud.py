@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from herbx_cloud.cloud import Cloud
-from herbx_cloud.identity import make_tokens
+from herbx_cloud.fleet.membership import make_tokens
 from herbx_cloud.service import Service
-from herbx_edge.identity import Identity
-from herbx_edge.outbox import Outbox
-from herbx_edge.uplink import Uplink
+from herbx_edge.uplink.identity import Identity
+from herbx_edge.uplink.outbox import Outbox
+from herbx_edge.uplink.sender import Uplink
 from herbx_protocol.status import DeviceStatus
 from herbx_store.schema.base import now
 from herbx_store.schema.devices import devices

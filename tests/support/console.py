@@ -7,8 +7,7 @@ from contextlib import closing, contextmanager
 import uvicorn
 from fastapi.testclient import TestClient
 
-from herbx_cloud import accounts
-from herbx_cloud.console import access
+from herbx_cloud.console import access, accounts
 from herbx_cloud.console.app import build_console
 
 PASSWORD = "twelve characters"

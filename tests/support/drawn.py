@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from herbx_vision.synthetic.camera import Camera
+from herbx_vision.synthetic.camera import SimulatedCamera
 
 BROWN = (150, 95, 55)
 
@@ -23,4 +23,4 @@ def lay_seed(frame, centre, radii=(60, 42), turn=0, colour=BROWN):
 
 
 def shot(frame, **camera):
-    return Camera(**camera).shoot(frame, np.random.default_rng(0))
+    return SimulatedCamera(**camera).shoot(frame, np.random.default_rng(0))

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 
 from herbx_protocol.verdicts import Box, Prediction
-from herbx_vision.conditions import measure
-from herbx_vision.synthetic.camera import Camera
+from herbx_vision.photo.conditions import measure
+from herbx_vision.synthetic.camera import SimulatedCamera
 from herbx_vision.synthetic.seeds import render_seed_tray
 
 _FLOOR = (90, 92, 96)
@@ -32,7 +32,7 @@ class LightBox:
         placing = np.column_stack([scale * np.eye(2), corner])
         scene = cv2.warpAffine(tray, placing, size.tolist(), borderValue=_FLOOR)
         gains = np.multiply(self.lamp, rng.normal(1, 0.008))
-        return Camera(tuple(gains), blur_px=self.blur_px).shoot(scene, rng)
+        return SimulatedCamera(tuple(gains), blur_px=self.blur_px).shoot(scene, rng)
 
 
 def conditions_of(frame, specimens, kind):

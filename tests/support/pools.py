@@ -7,10 +7,10 @@ from functools import cache
 import numpy as np
 from PIL import Image
 
-from herbx_cloud.ingest import Delivery, ingest
+from herbx_cloud.ingest.storing import Delivery, ingest
 from herbx_protocol.packets import crop_packets, lot_packet, tray_packets
 from herbx_protocol.verdicts import Prediction
-from herbx_vision.cutouts import Cutout, encode_cutout
+from herbx_vision.photo.cutouts import Cutout, encode_cutout
 from herbx_vision.synthetic.seeds import render_seed_tray
 from tests.support import records
 from tests.support.cloud import admit

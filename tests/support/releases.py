@@ -11,17 +11,17 @@ import uvicorn
 from fastapi import FastAPI
 from PIL import Image
 
-from herbx_cloud import releases, rollouts
 from herbx_cloud.cloud import Cloud
-from herbx_cloud.fleet import record_statuses
-from herbx_cloud.pool.importing import import_folder
-from herbx_edge.models import Models
-from herbx_edge.slots import Slots
-from herbx_edge.updater import Updater
+from herbx_cloud.fleet.devices import record_statuses
+from herbx_cloud.labelling.pool.importing import import_folder
+from herbx_cloud.release import distribution, rollouts
+from herbx_edge.updates.serving import Models
+from herbx_edge.updates.slots import Slots
+from herbx_edge.updates.updater import Updater
 from herbx_protocol.plan import ModelPlan, Plan, bundle_target
 from herbx_protocol.status import DeviceStatus
 from herbx_protocol.trays import ModelRef
-from herbx_registry.health import Limits
+from herbx_registry.rollout.health import Limits
 from herbx_store.schema.base import now
 from herbx_store.schema.releases import model_versions
 from tests.support.bundles import tray
@@ -93,7 +93,7 @@ class Fleet(ExitStack):
         self.answers, self.requests = {}, []
         self.callback(self.cloud.store.close)
         app = FastAPI()
-        app.include_router(releases.router(self.cloud))
+        app.include_router(distribution.router(self.cloud))
 
         @app.middleware("http")
         async def intercept(request, call_next):

@@ -4,10 +4,10 @@ import zlib
 
 import numpy as np
 
-from herbx_cloud.ingest import Delivery, ingest
+from herbx_cloud.ingest.storing import Delivery, ingest
 from herbx_protocol.packets import crop_packets, tray_packets
 from herbx_protocol.verdicts import Prediction
-from herbx_vision.cutouts import Cutout, encode_cutout
+from herbx_vision.photo.cutouts import Cutout, encode_cutout
 from tests.support import records
 
 MODEL = records.MODEL.model_copy(update={"name": "real"})

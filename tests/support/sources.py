@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from herbx_store.snapshots import Example
+from herbx_trainer.data.seeds import Seeds
 from herbx_trainer.recipe import Recipe
-from herbx_trainer.seeds import Seeds
 from herbx_trainer.training import train
-from herbx_vision.cutouts import encode_cutout
-from herbx_vision.labelled_folders import whole_seeds
+from herbx_vision.evaluate.labelled_folders import whole_seeds
+from herbx_vision.photo.cutouts import encode_cutout
 from herbx_vision.synthetic.seeds import render_seed_tray
 
 QUICK_RECIPE = Path(__file__).with_name("quick.toml")

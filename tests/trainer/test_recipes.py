@@ -1,7 +1,7 @@
 import pytest
 
-from herbx_protocol.errors import RefusedError
-from herbx_trainer.network import Classifier
+from herbx_base.errors import RefusedError
+from herbx_trainer.network.classifier import Classifier
 from herbx_trainer.recipe import Recipe, recipe_names
 
 

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 import torch
 
-from herbx_protocol.errors import RefusedError
-from herbx_trainer import fitting
-from herbx_trainer.batches import Batches
-from herbx_trainer.framing import preprocessing_for
+from herbx_base.errors import RefusedError
+from herbx_trainer.data.batches import Batches
+from herbx_trainer.data.framing import preprocessing_for
+from herbx_trainer.fit import loop
+from herbx_trainer.network.trunks import timm_backbone
 from herbx_trainer.recipe import Recipe
 from herbx_trainer.training import train
-from herbx_trainer.trunks import timm_backbone
-from herbx_vision.labelled_folders import whole_seeds
-from herbx_vision.model import Model
+from herbx_vision.evaluate.labelled_folders import whole_seeds
+from herbx_vision.model.inference import Model
 from tests.support.bundles import tray
 from tests.support.sources import (
     MemorySource,
@@ -47,7 +47,7 @@ def test_the_default_model_refers_strangers(tmp_path):
 
 
 def test_a_seed_gives_one_model_even_if_the_run_is_killed(tmp_path, monkeypatch):
-    monkeypatch.setattr(fitting, "SAVE_EVERY_S", 0)
+    monkeypatch.setattr(loop, "SAVE_EVERY_S", 0)
     steps = []
 
     def die_at_seven(stage, done, total):
@@ -88,8 +88,8 @@ def test_mixed_precision_learns_and_exports(device, monkeypatch):
     """On the CPU too, so that what is written for a GPU runs where there is none."""
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("no GPU")
-    hardware = fitting._Hardware(torch.device(device), on_gpu=True, mixed=True)
-    monkeypatch.setattr(fitting, "_prepare_hardware", lambda: hardware)
+    hardware = loop._Hardware(torch.device(device), on_gpu=True, mixed=True)
+    monkeypatch.setattr(loop, "_prepare_hardware", lambda: hardware)
     recipe = quick_recipe(input={"size_px": 32}, schedule={"checkpoint": "best"})
     assert train(coloured(red=40, green=40), recipe).bundle.manifest.held_out.accuracy == 1
 

@@ -2,10 +2,10 @@ import cv2
 import numpy as np
 import pytest
 
-from herbx_protocol.errors import RefusedError
+from herbx_base.errors import RefusedError
 from herbx_vision.calibration import Calibration, calibrate, size_mm
-from herbx_vision.cutouts import cut
-from herbx_vision.locate import locate
+from herbx_vision.locate.locator import locate
+from herbx_vision.photo.cutouts import cut
 from tests.support.drawn import blank, lay_seed, shot
 
 TRAY = (170, 190, 210)

@@ -10,13 +10,13 @@ import cv2
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from herbx_protocol.base import Message
-from herbx_protocol.errors import RefusedError
+from herbx_base.errors import RefusedError
+from herbx_protocol.message import Message
 from herbx_protocol.verdicts import Box
 from herbx_vision.arrays import Floats, Pixels
-from herbx_vision.cutouts import Cutout, window
-from herbx_vision.locate import locate
-from herbx_vision.quality import check_frame
+from herbx_vision.locate.locator import locate
+from herbx_vision.photo.cutouts import Cutout, window
+from herbx_vision.photo.quality import check_frame
 
 _GRID = 96
 _EVEN_LIGHT = (1.0, 0.0, 0.0, 0.0, 0.0, 0.0)

@@ -12,8 +12,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from herbx_cloud.children import start_child
-from herbx_protocol.errors import RefusedError, UnavailableError
+from herbx_base.errors import RefusedError, UnavailableError
+from herbx_base.processes import start_child
 
 CLOUD = "cloud"
 ACCOUNT = "demo"

@@ -11,24 +11,24 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from herbx_protocol.errors import RefusedError
+from herbx_base.errors import RefusedError
+from herbx_base.threads import across_cores, in_threads
 from herbx_protocol.lots import folded
 from herbx_vision.arrays import Pixels
-from herbx_vision.cutouts import MAX_SIDE_PX, decode_cutout, encode_cutout, paste
-from herbx_vision.labelled_folders import (
+from herbx_vision.evaluate.labelled_folders import (
     SYNTHETIC_MARKER,
     LabelledFolder,
     LabelledPhoto,
     read_seeds,
 )
-from herbx_vision.synthetic.camera import Camera
+from herbx_vision.photo.cutouts import MAX_SIDE_PX, decode_cutout, encode_cutout, paste
+from herbx_vision.synthetic.camera import SimulatedCamera
 from herbx_vision.synthetic.seeds import Kind, render_seed_tray
-from herbx_vision.threads import across_cores, in_threads
 
 CAMERAS = {
-    "airport": Camera(),
-    "market": Camera(gamma=0.95, jpeg_quality=85),
-    "harbour": Camera(
+    "airport": SimulatedCamera(),
+    "market": SimulatedCamera(gamma=0.95, jpeg_quality=85),
+    "harbour": SimulatedCamera(
         (1.1, 0.8, 0.45), gamma=1.5, blur_px=1.1, noise=5, jpeg_quality=75, scale=0.7
     ),
 }
@@ -84,7 +84,9 @@ def rendered_scenes(folder: Path) -> Scenes:
             return [render_seed_tray(rng, kind, _TRAY_SEEDS, int(rng.integers(2**31)))]
 
         for number in range(_LABORATORY_LOTS):
-            _shoot(render(), Camera(), folder / "laboratory" / name / f"{kind}-{number}", rng)
+            _shoot(
+                render(), SimulatedCamera(), folder / "laboratory" / name / f"{kind}-{number}", rng
+            )
         return _deliver(folder, name, [render() for _ in _DELIVERIES], at * len(_DELIVERIES), rng)
 
     lots = [lot for each in across_cores(photograph, range(len(_KINDS))) for lot in each]
@@ -171,7 +173,7 @@ def _deliver(
 
 
 def _shoot(
-    frames: list[Pixels], camera: Camera, folder: Path, rng: np.random.Generator
+    frames: list[Pixels], camera: SimulatedCamera, folder: Path, rng: np.random.Generator
 ) -> list[Path]:
     folder.mkdir(parents=True)
     paths = [folder / f"tray-{number}.jpg" for number in range(1, len(frames) + 1)]

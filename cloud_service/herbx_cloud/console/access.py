@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
 
-from herbx_cloud import accounts
-from herbx_cloud.accounts import Account, Role
+from herbx_base.translation import N_
 from herbx_cloud.cloud import Cloud
+from herbx_cloud.console import accounts
+from herbx_cloud.console.accounts import Account, Role
 from herbx_protocol.lots import folded
-from herbx_vision.pages import N_
 
 SAFE_METHODS = ("GET", "HEAD")
 _BEARER = HTTPBearer(auto_error=False, description="A token from `herbx account token`.")

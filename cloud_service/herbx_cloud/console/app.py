@@ -11,35 +11,37 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
+from herbx_base.errors import HerbxError, RefusedError
+from herbx_base.translation import N_, look_up
+from herbx_base.web.answers import language_of
+from herbx_base.web.pages import POLICY, STATIC
 from herbx_cloud.cloud import Cloud
 from herbx_cloud.console import (
     access,
-    fleet,
-    lots,
-    models,
+    fleet_pages,
+    lot_pages,
+    model_pages,
     models_api,
     people,
     reference,
-    review,
     review_api,
+    review_pages,
     signing_in,
 )
 from herbx_cloud.console.jobs import Jobs
-from herbx_cloud.console.rendering import language_of, page, pages
+from herbx_cloud.console.rendering import page
 from herbx_cloud.console.throttle import Throttle
-from herbx_protocol.errors import HerbxError, RefusedError
 from herbx_store.objects import MissingObjectError
-from herbx_vision.pages import N_, POLICY, STATIC
 
 ROUTERS = [
     signing_in.router,
-    review.router,
+    review_pages.router,
     review_api.router,
-    fleet.router,
+    fleet_pages.router,
     people.router,
-    models.router,
+    model_pages.router,
     models_api.router,
-    lots.router,
+    lot_pages.router,
     reference.router,
 ]
 
@@ -120,7 +122,7 @@ def _explain(request: Request, error: Exception) -> Response:
         )
     else:
         status, cause = 500, N_("Something went wrong. The cloud's log has the cause.")
-    cause = pages.translator(language_of(request))(cause)
+    cause = look_up(language_of(request), cause) or cause
     if "text/html" not in request.headers.get("accept", ""):
         return JSONResponse({"detail": cause}, status, headers)
     if status == 401:

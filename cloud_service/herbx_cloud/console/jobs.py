@@ -13,12 +13,12 @@ from typing import Literal
 from pydantic import BaseModel, JsonValue
 from sqlalchemy import select
 
-from herbx_cloud.children import start_child
+from herbx_base.errors import HerbxError, RefusedError
+from herbx_base.processes import start_child
+from herbx_base.translation import N_
 from herbx_cloud.cloud import Cloud
-from herbx_protocol.errors import HerbxError, RefusedError
 from herbx_store.schema.base import now
 from herbx_store.schema.console import jobs
-from herbx_vision.pages import N_
 
 Kind = Literal["compare", "train"]
 log = logging.getLogger(__name__)

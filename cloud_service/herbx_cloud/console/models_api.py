@@ -5,19 +5,19 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, HTTPException, Request
 from pydantic import BaseModel, Field, JsonValue
 
-from herbx_cloud import rollouts
-from herbx_cloud.accounts import Account
+from herbx_base.errors import RefusedError
+from herbx_base.translation import N_
 from herbx_cloud.cloud import Cloud
 from herbx_cloud.console.access import Operator, TheCloud, Viewer, try_secret
+from herbx_cloud.console.accounts import Account
 from herbx_cloud.console.jobs import Job, Jobs, Output
-from herbx_cloud.pool.pools import Pool
-from herbx_protocol.errors import RefusedError
-from herbx_registry.catalogue import Version
-from herbx_registry.health import Limits
-from herbx_registry.keys import WrongPassphraseError
-from herbx_registry.ledger import Entry
+from herbx_cloud.labelling.pool.pools import Pool
+from herbx_cloud.release import rollouts
+from herbx_registry.rollout.health import Limits
+from herbx_registry.signing.keys import WrongPassphraseError
+from herbx_registry.signing.ledger import Entry
+from herbx_registry.versions.records import Version
 from herbx_trainer.recipe import Recipe
-from herbx_vision.pages import N_
 
 router = APIRouter(tags=["Models"])
 Reason = Annotated[str, Field(max_length=2000)]
@@ -163,7 +163,9 @@ def train(me: Operator, wanted: TrainingRequest, cloud: TheCloud, jobs: TheJobs)
 
 
 def _assess(cloud: Cloud, version: Version, me: Account, approval: Approval | None) -> JsonValue:
-    from herbx_cloud.approval import assess  # A cloud that never compares loads no runtime.
+    from herbx_cloud.release.assessment import (
+        assess,  # A cloud that never compares loads no runtime.
+    )
 
     assessment = assess(cloud, version)
     result: dict[str, Any] = {"assessment": assessment.model_dump(mode="json"), "refused": None}

@@ -3,11 +3,11 @@
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import BaseModel, Field
 
-from herbx_cloud import accounts
-from herbx_cloud.accounts import Account, Role, Token
+from herbx_base.translation import N_
+from herbx_cloud.console import accounts
 from herbx_cloud.console.access import Admin, TheCloud, Viewer, try_secret
+from herbx_cloud.console.accounts import Account, ApiToken, Role
 from herbx_cloud.console.rendering import page
-from herbx_vision.pages import N_
 
 router = APIRouter(tags=["Accounts"])
 
@@ -59,7 +59,7 @@ def change_password(request: Request, change: PasswordChange, cloud: TheCloud, m
 
 
 @router.get("/api/tokens")
-def list_tokens(cloud: TheCloud, me: Viewer) -> list[Token]:
+def list_tokens(cloud: TheCloud, me: Viewer) -> list[ApiToken]:
     """Your tokens or, for an admin, everyone's."""
     return accounts.list_tokens(cloud.store, None if me.may("admin") else me.name)
 

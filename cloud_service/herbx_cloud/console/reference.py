@@ -6,8 +6,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 
-from herbx_cloud.accounts import Role
 from herbx_cloud.console.access import Needs, Viewer
+from herbx_cloud.console.accounts import Role
 from herbx_cloud.console.rendering import page
 
 router = APIRouter(include_in_schema=False)

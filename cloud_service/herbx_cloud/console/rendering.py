@@ -3,8 +3,10 @@
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
+from herbx_base.translation import N_
+from herbx_base.web.answers import language_of
+from herbx_base.web.pages import Pages
 from herbx_cloud.console.access import csrf_token
-from herbx_vision.pages import LANGUAGE_COOKIE, N_, Language, Pages, choose_language
 
 NAVIGATION = {
     "/review": N_("Review"),
@@ -20,11 +22,6 @@ ROLE_NAMES = {
 }
 
 pages = Pages("herbx_cloud.console")
-
-
-def language_of(request: Request) -> Language:
-    chosen = request.cookies.get(LANGUAGE_COOKIE)
-    return choose_language(chosen, request.headers.get("accept-language"))
 
 
 def page(request: Request, template: str, status: int = 200, /, **context: object) -> HTMLResponse:

@@ -5,15 +5,15 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, UploadFile
 from pydantic import BaseModel, Field
 
+from herbx_base.errors import RefusedError
 from herbx_cloud.console.access import Expert, TheCloud, Viewer
-from herbx_cloud.pool import labels
-from herbx_cloud.pool.pools import Pool
-from herbx_cloud.pool.sheets import import_sheet
-from herbx_cloud.review import queue
-from herbx_cloud.review.accuracy import FieldAccuracy, field_accuracy
-from herbx_cloud.review.browsing import station_lots
-from herbx_protocol.base import Id, Name
-from herbx_protocol.errors import RefusedError
+from herbx_cloud.labelling.pool import labels
+from herbx_cloud.labelling.pool.pools import Pool
+from herbx_cloud.labelling.pool.sheets import import_sheet
+from herbx_cloud.labelling.review import queue
+from herbx_cloud.labelling.review.accuracy import FieldAccuracy, field_accuracy
+from herbx_cloud.labelling.review.browsing import station_lots
+from herbx_protocol.message import Id, Name
 
 router = APIRouter(prefix="/api/review", tags=["Review"])
 

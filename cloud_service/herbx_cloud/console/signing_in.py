@@ -6,10 +6,10 @@ from typing import Annotated
 from fastapi import APIRouter, Form, HTTPException, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from herbx_cloud import accounts
+from herbx_base.translation import N_
+from herbx_cloud.console import accounts
 from herbx_cloud.console.access import TheCloud, Viewer, cookie_name, try_secret
 from herbx_cloud.console.rendering import page
-from herbx_vision.pages import N_
 
 public = APIRouter(include_in_schema=False)
 router = APIRouter(include_in_schema=False)

@@ -8,17 +8,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from herbx_protocol.errors import RefusedError
+from herbx_base.durable import write_durably
+from herbx_base.errors import RefusedError
+from herbx_base.phrases import phrase
+from herbx_base.progress import Progress
 from herbx_store.snapshots import Snapshot
 from herbx_trainer.recipe import Recipe
-from herbx_trainer.seeds import Report
 from herbx_trainer.study.folds import make_folds
 from herbx_trainer.study.preset import Preset, reduced
 from herbx_trainer.study.runs import Run, Scored
 from herbx_trainer.study.sets import SeedSet
 from herbx_trainer.study.work import score_bundle, time_run, train_bundle
 from herbx_trainer.study.workers import Workers
-from herbx_vision.durable import write_durably
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,12 +94,12 @@ class Study:
         every = [s for s, count in zip(timings, counts.values(), strict=True) for _ in range(count)]
         return max([sum(every) / workers.slots, *every])
 
-    def carry_out(self, workers: Workers, log: Callable[[Run], None], report: Report) -> None:
+    def carry_out(self, workers: Workers, log: Callable[[Run], None], report: Progress) -> None:
         """Do whatever is not yet in the folder. `log` is given each run once it is scored."""
         checkpoints = self.folder / "checkpoints" if workers.share_disk else None
         submit, waiting, done = workers.executor.submit, deque(self.runs), 0
         started: dict[Future[Any], tuple[Run, bool]] = {}
-        report("Runs", 0, len(self.runs))
+        report(phrase("stage-runs"), 0, len(self.runs))
         while waiting or started:
             while waiting and len(started) < workers.slots:
                 run = waiting.popleft()
@@ -111,7 +112,7 @@ class Study:
                     if not run.receipt.exists():
                         log(run)
                         write_durably(run.receipt, b"")
-                    report("Runs", done := done + 1, len(self.runs))
+                    report(phrase("stage-runs"), done := done + 1, len(self.runs))
             for future in wait(started, return_when=FIRST_COMPLETED).done:
                 run, training = started.pop(future)
                 try:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from herbx_protocol.errors import RefusedError
+from herbx_base.errors import RefusedError
 from herbx_store.packs import pack_key
 from herbx_store.snapshots import Example, Snapshot
 from herbx_trainer.study.sets import INTERNAL, SeedSet

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from herbx_trainer.study.driver import Study
 from herbx_trainer.study.runs import Run
-from herbx_trainer.study.sets import Seed
+from herbx_trainer.study.sets import StudySeed
 from herbx_vision.arrays import Pixels
-from herbx_vision.bundle import Bundle
-from herbx_vision.cutouts import decode_cutout, resize
-from herbx_vision.explain import View, explain
-from herbx_vision.model import Model
-from herbx_vision.report.evidence import encode_picture
+from herbx_vision.model.bundle import Bundle
+from herbx_vision.model.explain import View, explain
+from herbx_vision.model.inference import Model
+from herbx_vision.photo.cutouts import decode_cutout, resize
+from herbx_vision.photo.pictures import encode_picture
 
 _SHOWN, _SIDE_PX = 6, 128
 _METHODS: dict[View, str] = {
@@ -63,7 +63,9 @@ def make_galleries(study: Study) -> Galleries:
     return Galleries(shown.name, [top, *by_recipe], explained, [top, *by_method])
 
 
-def _strips(study: Study, run: Run, seeds: Sequence[Seed], views: Sequence[View]) -> list[Strip]:
+def _strips(
+    study: Study, run: Run, seeds: Sequence[StudySeed], views: Sequence[View]
+) -> list[Strip]:
     model = Model.load(Bundle.open(run.bundle), study.folder, "onnxruntime-cpu")
     cutouts = [decode_cutout(seed.crop) for seed in seeds]
     predictions, heatmaps = model.classify(cutouts, [seed.box for seed in seeds])

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from herbx_protocol.manifest import Manifest
 from herbx_trainer.study.sets import SeedSet
 from herbx_vision.arrays import Floats, Mask
-from herbx_vision.backends import Backend
-from herbx_vision.cutouts import Cutout, decode_cutout
-from herbx_vision.inputs import to_input
-from herbx_vision.verdicts import VerdictRule
+from herbx_vision.model.backends import Backend
+from herbx_vision.model.inputs import to_input
+from herbx_vision.model.verdicts import VerdictRule
+from herbx_vision.photo.cutouts import Cutout, decode_cutout
 
 MAPS = ("model", "blob", "random")
 """Whose heatmap `hit` and `iou` score: the model's Grad-CAM++, then the two baselines."""

@@ -7,11 +7,12 @@ from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat, ValidationError
 
-from herbx_protocol.errors import RefusedError
+from herbx_base.errors import RefusedError
+from herbx_base.settings_file import Section, read_toml
+from herbx_base.validation import describe
 from herbx_store.snapshots import Example
 from herbx_trainer.recipe import Recipe, Share, find_toml, is_file_name
-from herbx_vision.settings_file import Section, describe, read_toml
-from herbx_vision.synthetic.camera import Camera
+from herbx_vision.synthetic.camera import SimulatedCamera
 
 PRESETS = Path(__file__).parent / "presets"
 
@@ -80,8 +81,10 @@ class Preset(Section):
             raise RefusedError(f"{count} recipes are named {name!r}: drop or rename all but one")
         return recipes
 
-    def cameras(self) -> list[Camera]:
-        return [Camera(**dict(self.camera), scale=scale) for scale in sorted(set(self.scales))]
+    def cameras(self) -> list[SimulatedCamera]:
+        return [
+            SimulatedCamera(**dict(self.camera), scale=scale) for scale in sorted(set(self.scales))
+        ]
 
 
 def reduced(recipe: Recipe, examples: Sequence[Example]) -> Recipe:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import jinja2
 
+from herbx_base.durable import write_durably
 from herbx_trainer.study.driver import Study
 from herbx_trainer.study.figures import make_figures
 from herbx_trainer.study.galleries import make_galleries
 from herbx_trainer.study.runs import Run
 from herbx_trainer.study.table import Table, write_csv
 from herbx_trainer.study.tables import GAMMA, make_tables
-from herbx_vision.durable import write_durably
 
 
 def write_report(study: Study) -> tuple[Path, Table]:

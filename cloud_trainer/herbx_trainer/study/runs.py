@@ -13,12 +13,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from herbx_base.durable import write_durably
+from herbx_protocol.verdicts import RATES
 from herbx_store.snapshots import Snapshot
 from herbx_trainer.recipe import Recipe
 from herbx_trainer.study.outcomes import Outcomes
 from herbx_trainer.study.sets import SeedSet
 from herbx_trainer.study.work import Cost
-from herbx_vision.durable import write_durably
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +45,10 @@ class Scored:
         verdicts = self.outcomes["verdict"]
         return {
             "accuracy": percent(self.called == self.seeds.labels),
-            "missed": percent(verdicts[~self.real] == "authentic"),
-            "false_alarms": percent(verdicts[self.real] == "counterfeit"),
-            "referred": percent(verdicts == "refer"),
+            **{
+                name: percent(verdicts[np.isin(self.real, truths)] == verdict)
+                for name, (truths, verdict) in RATES.items()
+            },
             "lost": percent(self.called == ""),
         }
 

@@ -9,23 +9,24 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from herbx_protocol.errors import RefusedError
+from herbx_base.errors import RefusedError
+from herbx_base.phrases import phrase
+from herbx_base.progress import Progress
+from herbx_base.threads import in_threads
 from herbx_protocol.verdicts import Box, Reason
-from herbx_trainer.seeds import Report
 from herbx_vision.arrays import Pixels
-from herbx_vision.cutouts import cut, encode_cutout
-from herbx_vision.labelled_folders import LabelledPhoto, read_seeds
-from herbx_vision.locate import locate
-from herbx_vision.photos import read_photo
-from herbx_vision.quality import FrameRefusedError, check_frame
-from herbx_vision.synthetic.camera import Camera
-from herbx_vision.threads import in_threads
+from herbx_vision.evaluate.labelled_folders import LabelledPhoto, read_seeds
+from herbx_vision.locate.locator import locate
+from herbx_vision.photo.cutouts import cut, encode_cutout
+from herbx_vision.photo.quality import FrameRefusedError, check_frame
+from herbx_vision.photo.reading import read_photo
+from herbx_vision.synthetic.camera import SimulatedCamera
 
 INTERNAL = "internal"
 _MIN_OVERLAP = 0.5
 
 
-class Seed(NamedTuple):
+class StudySeed(NamedTuple):
     key: str
     """The hash of its crop as photographed, which it keeps through every camera."""
     photo: str
@@ -40,7 +41,7 @@ class Seed(NamedTuple):
 class SeedSet:
     origin: str
     """`internal`, or an external folder's name."""
-    seeds: Sequence[Seed]
+    seeds: Sequence[StudySeed]
     scale: float | None = None
     """Set if the photos went through the simulated camera."""
 
@@ -68,15 +69,18 @@ class SeedSet:
         """Of the boxes, in square pixels. NaN for a lost seed."""
         return np.array([seed.box.width * seed.box.height or np.nan for seed in self.seeds], float)
 
-    def only(self, keep: Callable[[Seed], bool]) -> "SeedSet":
+    def only(self, keep: Callable[[StudySeed], bool]) -> "SeedSet":
         return replace(self, seeds=list(filter(keep, self.seeds)))
 
 
 def read_sets(
-    origin: str, photos: Sequence[LabelledPhoto], cameras: Sequence[Camera], report: Report
+    origin: str,
+    photos: Sequence[LabelledPhoto],
+    cameras: Sequence[SimulatedCamera],
+    report: Progress,
 ) -> tuple[list[SeedSet], list[str]]:
     """The photos as they are and then through each camera, and why any could not be read."""
-    views: dict[tuple[str, str], tuple[Seed, ...]] = {}
+    views: dict[tuple[str, str], tuple[StudySeed, ...]] = {}
     unreadable = []
     for done, (_, found) in enumerate(in_threads(partial(_read, cameras), photos), 1):
         if isinstance(found, RefusedError):
@@ -84,20 +88,20 @@ def read_sets(
         else:
             for seed in zip(*found, strict=True):
                 views.setdefault((seed[0].key, seed[0].label), seed)
-        report(f"Reading {origin}", done, len(photos))
+        report(phrase("stage-reading-set", name=origin), done, len(photos))
     scales = [None, *(camera.scale for camera in cameras)]
     seeds = [views[key] for key in sorted(views)]
     sets = [SeedSet(origin, [each[at] for each in seeds], scale) for at, scale in enumerate(scales)]
     return sets, unreadable
 
 
-def _read(cameras: Sequence[Camera], photo: LabelledPhoto) -> list[list[Seed]]:
+def _read(cameras: Sequence[SimulatedCamera], photo: LabelledPhoto) -> list[list[StudySeed]]:
     name, seeds = str(photo.path), []
     for box, cutout in read_seeds(photo.path):
         crop = encode_cutout(cutout)
-        seeds.append(Seed(hashlib.sha256(crop).hexdigest(), name, photo.label, box, crop))
+        seeds.append(StudySeed(hashlib.sha256(crop).hexdigest(), name, photo.label, box, crop))
     if not seeds:
-        lost = Seed(hashlib.sha256(photo.path.read_bytes()).hexdigest(), name, photo.label)
+        lost = StudySeed(hashlib.sha256(photo.path.read_bytes()).hexdigest(), name, photo.label)
         return [[lost]] * (1 + len(cameras))
     if not cameras:
         return [seeds]
@@ -105,7 +109,7 @@ def _read(cameras: Sequence[Camera], photo: LabelledPhoto) -> list[list[Seed]]:
     return [seeds, *(_through(camera, frame_rgb, seeds) for camera in cameras)]
 
 
-def _through(camera: Camera, frame_rgb: Pixels, seeds: list[Seed]) -> list[Seed]:
+def _through(camera: SimulatedCamera, frame_rgb: Pixels, seeds: list[StudySeed]) -> list[StudySeed]:
     """Shoot the whole photo, locate afresh as a station would, and look for each seed in place."""
     shot = camera.shoot(frame_rgb, np.random.default_rng(int(seeds[0].key, 16)))
     specimens = locate(shot)
@@ -122,7 +126,7 @@ def _through(camera: Camera, frame_rgb: Pixels, seeds: list[Seed]) -> list[Seed]
             crop = encode_cutout(cut(shot, found))
             again.append(seed._replace(box=found.box, crop=crop, doubt=found.doubt))
         else:
-            again.append(Seed(seed.key, seed.photo, seed.label))
+            again.append(StudySeed(seed.key, seed.photo, seed.label))
     return again
 
 

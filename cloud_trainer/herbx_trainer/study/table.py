@@ -1,6 +1,5 @@
 """One table, as text for people and as numbers for spreadsheets and programs."""
 
-import csv
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from herbx_vision.names import spreadsheet_cell
+from herbx_base.sheets import sheet_bytes
 
 
 class Mean(NamedTuple):
@@ -67,13 +66,9 @@ class Table:
 
 
 def write_csv(path: Path, records: Iterable[Mapping[str, object]]) -> None:
-    # Without the byte-order mark, Excel reads Korean as a legacy code page.
-    with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
-        writer = csv.writer(file)
-        for at, record in enumerate(records):
-            if not at:
-                writer.writerow(record)
-            writer.writerow(map(spreadsheet_cell, record.values()))
+    records = list(records)
+    header = records[0] if records else ()
+    path.write_bytes(sheet_bytes(header, (record.values() for record in records)))
 
 
 def _text(cell: Cell) -> str:

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import cv2
 
 from herbx_store.snapshots import Snapshot
-from herbx_trainer.framing import preprocessing_for
+from herbx_trainer.data.framing import preprocessing_for
+from herbx_trainer.data.seeds import Seeds
 from herbx_trainer.recipe import Recipe
-from herbx_trainer.seeds import Seeds
 from herbx_trainer.study.outcomes import Outcomes, judge, latency_ms
 from herbx_trainer.study.sets import SeedSet
-from herbx_vision.backends.onnx_runtime import OnnxRuntime
-from herbx_vision.bundle import Bundle
+from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
+from herbx_vision.model.bundle import Bundle
 
 _PROBE_PIXELS = 2**18
 _EXPORT_S = 3
@@ -54,9 +54,9 @@ def score_bundle(content: bytes, sets: Sequence[SeedSet]) -> list[Outcomes]:
 
 def time_run(fold: Snapshot, recipe: Recipe, scored: int) -> float:
     """Seconds that a run will take on this worker, from a few real steps on a small batch."""
-    from herbx_trainer.batches import count_steps
-    from herbx_trainer.calibration import set_aside
-    from herbx_trainer.fitting import fit
+    from herbx_trainer.data.batches import count_steps
+    from herbx_trainer.fit.loop import fit
+    from herbx_trainer.fit.thresholds import set_aside
 
     learning, calibrating = set_aside([e for e in fold.examples if e.split == "train"], 0)
     schedule, seeds = recipe.schedule, Seeds(fold, learning)

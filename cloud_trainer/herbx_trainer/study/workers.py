@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-from herbx_protocol.errors import RefusedError, UnavailableError
-from herbx_vision.threads import CORES
+from herbx_base.errors import RefusedError, UnavailableError
+from herbx_base.threads import CORES
 
 _WAIT_S = 30
 _RESUME = "finished runs are kept, so run the same command again"

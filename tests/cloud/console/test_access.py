@@ -9,15 +9,15 @@ from sqlalchemy import select
 from starlette.routing import Mount
 from typer.testing import CliRunner
 
-from herbx.cli import app as herbx
-from herbx_cloud import accounts
+from herbx.cli.main import app as herbx
+from herbx_base.errors import RefusedError
 from herbx_cloud.backup import back_up, restore
 from herbx_cloud.cloud import Cloud
+from herbx_cloud.console import accounts
 from herbx_cloud.console.app import ROUTERS, build_console
 from herbx_cloud.console.reference import role_of
 from herbx_cloud.console.throttle import WINDOW_S, Throttle
 from herbx_cloud.settings import CloudSettings
-from herbx_protocol.errors import RefusedError
 from herbx_store.schema.base import now
 from herbx_store.schema.console import logins
 from tests.support.browser import open_page

@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from herbx_protocol.errors import RefusedError
+from herbx_base.errors import RefusedError
 from herbx_protocol.verdicts import Box
 from herbx_store.packs import Place
 from herbx_store.snapshots import Example
-from herbx_trainer.framing import preprocessing_for
+from herbx_trainer.data.framing import preprocessing_for
 from herbx_trainer.recipe import Recipe, recipe_names
 from herbx_trainer.study.folds import deal
 from herbx_trainer.study.preset import Preset, reduced

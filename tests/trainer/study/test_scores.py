@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from herbx_base.errors import RefusedError
 from herbx_cloud.studies import plan_study
-from herbx_protocol.errors import RefusedError
 from herbx_protocol.verdicts import Box
 from herbx_store.snapshots import Snapshot
 from herbx_trainer.recipe import Recipe
@@ -14,10 +14,10 @@ from herbx_trainer.study.driver import Study
 from herbx_trainer.study.outcomes import central_spread, judge, localisation
 from herbx_trainer.study.preset import OtherCamera, Preset
 from herbx_trainer.study.runs import Run
-from herbx_trainer.study.sets import Seed, SeedSet
+from herbx_trainer.study.sets import SeedSet, StudySeed
 from herbx_trainer.study.table import Mean
-from herbx_vision.backends.onnx_runtime import OnnxRuntime
-from herbx_vision.cutouts import Cutout, encode_cutout
+from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
+from herbx_vision.photo.cutouts import Cutout, encode_cutout
 from tests.support.bundles import colour_bundle
 from tests.support.pools import class_folders, put_photo, seed_photo
 
@@ -83,10 +83,12 @@ def known(tmp_path):
     (green,) = set(bundle.manifest.classes) - {red}
     rows = [(red, RED, 50), (red, RED, 40), (red, RED, 30), (red, GREEN, 20)]
     rows += [(green, GREEN, 30), (green, GREEN, 20), (green, GREEN, 10)]
-    seeds = [Seed("lost", "lost", green)]
+    seeds = [StudySeed("lost", "lost", green)]
     for at, (label, colour, side) in enumerate(rows):
         cutout = Cutout(np.full((32, 32, 3), colour, np.uint8), np.full((32, 32), 255, np.uint8))
-        seeds.append(Seed(str(at), str(at), label, Box(0, 0, side, side), encode_cutout(cutout)))
+        seeds.append(
+            StudySeed(str(at), str(at), label, Box(0, 0, side, side), encode_cutout(cutout))
+        )
     seed_set = SeedSet("internal", seeds)
     fold = Snapshot(red, bundle.manifest.classes, red, True, True, (), None)
     run = Run(Recipe.load("default"), 1, 0, fold, [seed_set], tmp_path)

@@ -9,7 +9,7 @@ from herbx_vision.arrays import Pixels
 
 
 @dataclass(frozen=True)
-class Camera:
+class SimulatedCamera:
     """The defaults are a good camera in a light box."""
 
     white_balance: tuple[float, float, float] = (1.0, 1.0, 1.0)

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from herbx_vision.synthetic.camera import Camera
+from herbx_vision.synthetic.camera import SimulatedCamera
 from herbx_vision.synthetic.seeds import Kind, render_mixed_tray
 
 _WIDTH, _HEIGHT = 4032, 3024
@@ -18,5 +18,5 @@ def tray_jpeg(seeds: int, seed: int) -> bytes:
     near = cv2.resize(tray, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC)
     spare = (0, _HEIGHT - near.shape[0], 0, _WIDTH - near.shape[1])
     frame = np.asarray(cv2.copyMakeBorder(near, *spare, cv2.BORDER_REPLICATE), np.uint8)
-    frame_bgr = Camera().shoot(frame, rng)[..., ::-1]
+    frame_bgr = SimulatedCamera().shoot(frame, rng)[..., ::-1]
     return cv2.imencode(".jpg", frame_bgr, [cv2.IMWRITE_JPEG_QUALITY, 92])[1].tobytes()

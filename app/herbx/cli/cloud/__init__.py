@@ -1,0 +1,1 @@
+"""The commands that are run where the cloud's home is."""

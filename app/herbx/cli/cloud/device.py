@@ -1,0 +1,133 @@
+"""`herbx device`: admit, list and revoke stations."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from herbx.cli.cloud.opening import existing_cloud
+from herbx.cli.cloud.operator import actor, make_keys
+from herbx.terminal.streams import JsonFlag, print_json, print_table, stdout
+from herbx_base.errors import RefusedError
+
+if TYPE_CHECKING:
+    from herbx_cloud.fleet.devices import Device
+
+app = typer.Typer(help="Admit, list and revoke stations.", no_args_is_help=True)
+
+_ID_HELP = "The device's id, or its start."
+
+
+@app.command()
+def token(
+    site: Annotated[list[str] | None, typer.Argument(help="Where each station stands.")] = None,
+    sites: Annotated[
+        Path | None, typer.Option(help="A CSV file with a `site` column, a row a station.")
+    ] = None,
+    days: Annotated[float, typer.Option(help="Until a token expires.")] = 7,
+    as_json: JsonFlag = False,
+) -> None:
+    """Make a single-use token for each station, to paste into `herbx agent enrol`."""
+    from herbx_cloud.fleet.membership import make_tokens
+    from herbx_cloud.fleet.sites import read_sites, tidy_site
+
+    names = [*map(tidy_site, site or ()), *(read_sites(sites) if sites else ())]
+    if not names:
+        raise RefusedError("name a site, or give a file of them with --sites")
+    if not 0 < days <= 365:
+        raise RefusedError(f"--days must be more than 0 and at most 365, not {days:g}")
+    make_keys((cloud := existing_cloud()).registry)
+    tokens = [each.text() for each in make_tokens(cloud, names, timedelta(days=days))]
+    made = list(zip(names, tokens, strict=True))
+    if as_json:
+        print_json([{"site": name, "token": text} for name, text in made])
+    else:
+        stdout.print(tokens[0] if len(made) == 1 else "\n\n".join(map("\n".join, made)))
+
+
+@app.command("list")
+def list_(
+    revoked: Annotated[bool, typer.Option("--revoked", help="Show revoked ones too.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show what each station last reported: its models, backend and backlog."""
+    from herbx_cloud.fleet.devices import list_devices
+
+    cloud = existing_cloud()
+    devices = list_devices(cloud.store, revoked_too=revoked)
+    if as_json:
+        print_json([device.model_dump(mode="json") for device in devices])
+    else:
+        rows = (_row(device, cloud.settings.station_bytes_per_day) for device in devices)
+        print_table(("id", "site", "state", "serving", "unsent", "notes"), rows)
+
+
+@app.command()
+def revoke(
+    device: Annotated[str, typer.Argument(help=_ID_HELP)],
+    reason: Annotated[str, typer.Option(help="Kept with the device.")] = "",
+) -> None:
+    """Shut a station out, at once and for good."""
+    from herbx_cloud.fleet.membership import revoke
+
+    stdout.print(f"Revoked {revoke(existing_cloud().store, device, reason)}.")
+
+
+@app.command("rotate-key")
+def rotate_key(
+    device: Annotated[str | None, typer.Argument(help=_ID_HELP)] = None,
+    every: Annotated[bool, typer.Option("--all", help="Every station.")] = False,
+) -> None:
+    """Have a station make a new key at its next hourly renewal, which shuts out the old one."""
+    from herbx_cloud.fleet.membership import ask_for_new_key
+
+    if every == (device is not None):
+        raise RefusedError("name one device, or give --all")
+    stdout.print(
+        f"Stations asked for a new key: {ask_for_new_key(existing_cloud().store, device)}."
+    )
+
+
+@app.command()
+def drift(as_json: JsonFlag = False) -> None:
+    """Show the stations whose pictures have changed, and in what."""
+    from herbx_cloud.fleet.devices import list_devices
+    from herbx_cloud.fleet.drift import watch
+
+    watch.step(store := existing_cloud().store)
+    alerts = watch.alerts(store)
+    if as_json:
+        print_json(alerts)
+    elif alerts:
+        drifting = (each for each in list_devices(store) if each.id in alerts)
+        rows = ((each.id[:8], each.site, ", ".join(alerts[each.id])) for each in drifting)
+        print_table(("id", "site", "changed"), rows)
+    else:
+        stdout.print("No station has a drift alert.")
+
+
+@app.command("new-baseline")
+def new_baseline(device: Annotated[str, typer.Argument(help=_ID_HELP)]) -> None:
+    """Accept a station as it is now: its next trays become its baseline for drift."""
+    from herbx_cloud.fleet.drift import watch
+
+    found = watch.new_baseline(existing_cloud().store, device, actor())
+    stdout.print(f"The next trays of {found} become its baseline.")
+
+
+def _row(device: "Device", bytes_per_day: float) -> tuple[object, ...]:
+    state = "revoked" if device.revoked_at else "online" if device.online else "offline"
+    if (status := device.status) is None:
+        return device.id[:8], device.site, state, None, None, "has not reported"
+    serving = "\n".join(
+        f"{each.model.name} v{each.model.version}"
+        f"{' (synthetic)' if each.model.synthetic else ''} on {each.backend}"
+        for each in status.releases.serving
+    )
+    refused = f"{count} packets set aside" if (count := status.backlog.set_aside) else None
+    waits = "past station_gb_per_day" if device.added_today_bytes >= bytes_per_day else None
+    notes = "\n".join(
+        filter(None, (*status.warnings, status.releases.update_error, refused, waits))
+    )
+    return device.id[:8], device.site, state, serving, status.backlog.records, notes

@@ -1,0 +1,240 @@
+"""`herbx model`: versions, their approval and recall, the ledger and the signing keys."""
+
+import re
+import shlex
+from enum import Enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from herbx.cli.cloud.opening import cloud_for_releases
+from herbx.cli.cloud.operator import (
+    NameArgument,
+    OnlyArgument,
+    VersionArgument,
+    actor,
+    passphrase,
+    version_number,
+)
+from herbx.terminal.streams import JsonFlag, ask_secret, percent, print_json, print_table, stdout
+from herbx_base.errors import RefusedError
+
+if TYPE_CHECKING:
+    from herbx_cloud.release.assessment import Assessment
+
+app = typer.Typer(help="List, compare, approve and recall model versions.", no_args_is_help=True)
+
+
+class Key(str, Enum):
+    root = "root"
+    approval = "approval"
+    online = "online"
+
+
+@app.command("list")
+def list_(name: OnlyArgument = None, as_json: JsonFlag = False) -> None:
+    """Each version, with the scores that were measured when it was trained."""
+    versions = cloud_for_releases().registry.versions(name)
+    if as_json:
+        print_json([each.model_dump(mode="json") for each in versions])
+        return
+    if not versions:
+        stdout.print("There is no version yet: run herbx train.")
+        return
+    rows = []
+    for each in versions:
+        scores = each.manifest.held_out
+        shares = (scores.accuracy, scores.missed, scores.false_alarms, scores.referred)
+        tested = f"{scores.specimens}{', same-lot' if each.manifest.same_lot else ''}"
+        rows.append((each, each.state, *map(percent, shares), tested))
+    header = ("version", "state", "accuracy", "missed", "false alarms", "referred", "tested on")
+    print_table(header, rows)
+
+
+@app.command()
+def show(
+    name: NameArgument,
+    number: VersionArgument,
+    out: Annotated[Path | None, typer.Option(help="Also save its bundle as this file.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """One version's lineage and figures."""
+    registry = cloud_for_releases().registry
+    version = registry.version(name, number)
+    if out:
+        out.write_bytes(registry.bundle(version))
+    if as_json:
+        print_json(version.model_dump(mode="json"))
+        return
+    manifest = version.manifest
+    facts = {
+        "state": version.state,
+        "bundle": version.sha256,
+        "classes": ", ".join(manifest.classes),
+        "authentic": manifest.authentic,
+        "same-lot scores": "yes, so optimistic" if manifest.same_lot else "no",
+        **manifest.lineage.model_dump(),
+        "MLflow run": version.run_id,
+        **{key: f"{value:.4g}" for key, value in version.metrics.items()},
+    }
+    print_table((str(version), ""), [*facts.items(), *(("caveat", c) for c in manifest.caveats)])
+
+
+@app.command()
+def compare(
+    name: NameArgument,
+    number: VersionArgument,
+    against: Annotated[
+        int | None,
+        typer.Argument(
+            metavar="[AGAINST]", parser=version_number, help="[default: the stable one]"
+        ),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run two versions on the same test specimens, and show the gates."""
+    from herbx_cloud.release.assessment import assess
+
+    cloud = cloud_for_releases()
+    other = None if against is None else cloud.registry.version(name, against)
+    assessment = assess(cloud, cloud.registry.version(name, number), other)
+    if as_json:
+        print_json(assessment.model_dump(mode="json"))
+    else:
+        _print_gates(assessment)
+
+
+@app.command()
+def approve(
+    name: NameArgument,
+    number: VersionArgument,
+    override: Annotated[
+        str, typer.Option(metavar="REASON", help="Approve even if gates block it, for this reason.")
+    ] = "",
+    as_json: JsonFlag = False,
+) -> None:
+    """Check the gates and sign a version. It reaches no station until it is rolled out."""
+    from herbx_cloud.release.assessment import assess
+
+    cloud = cloud_for_releases()
+    registry = cloud.registry
+    version = registry.version(name, number)
+    if version.state == "recalled":
+        raise RefusedError(f"{version} was recalled, for good: train a new version")
+    secret = passphrase(registry)
+    assessment = assess(cloud, version)
+    if not as_json:
+        _print_gates(assessment)
+    registry.approve(version, assessment.gates, actor(), secret, override)
+    if as_json:
+        approved = assessment.model_copy(update={"candidate": registry.version(name, number)})
+        print_json(approved.model_dump(mode="json"))
+    else:
+        following = shlex.join(["herbx", "rollout", "start", version.name, str(version.number)])
+        stdout.print(f"Approved {version}.\nNext: {following}")
+    registry.mirror()  # Other changes take a running cloud, which mirrors them.
+
+
+@app.command()
+def recall(
+    name: NameArgument,
+    number: VersionArgument,
+    reason: Annotated[str, typer.Option(help="Why, for the ledger.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Take a version off every station for good, and list the lots that it judged."""
+    from herbx_cloud.release.rollouts import JudgedLot, lots_judged_by
+
+    cloud = cloud_for_releases()
+    registry = cloud.registry
+    version = registry.version(name, number)
+    if version.state != "recalled":
+        registry.recall([version.sha256], actor(), reason, passphrase(registry))
+    lots = [lot.model_dump() for lot in lots_judged_by(cloud, version)]
+    stable = registry.stable(version.name)
+    if as_json:
+        print_json({"sha256": version.sha256, "stable": stable and stable.number, "lots": lots})
+    else:
+        instead = f"run {stable}" if stable else "refuse to judge until another is rolled out"
+        stdout.print(f"Recalled {version}, bundle {version.sha256}.\nStations {instead}.")
+        stdout.print(f"It judged {len(lots)} of the lots uploaded so far.")
+        if lots:
+            print_table(list(JudgedLot.model_fields), [list(lot.values()) for lot in lots])
+
+
+@app.command()
+def attach(
+    engine: Annotated[
+        Path, typer.Argument(metavar="ENGINE_FILE", help="From a station's agent/models/engines/.")
+    ],
+) -> None:
+    """Approve a TensorRT engine that one station built, for all with the same hardware."""
+    registry = cloud_for_releases().registry
+    named = re.fullmatch(r"([0-9a-f]{64})\.([a-z0-9.-]+)\.engine", engine.name)
+    version = registry.by_hash([named[1]]).get(named[1]) if named else None
+    if named is None or version is None:
+        raise RefusedError(
+            f"{engine.name} does not name a version: keep the name that the station gave it, "
+            "BUNDLE_HASH.PROFILE.engine"
+        )
+    registry.attach_engine(version, named[2], engine.read_bytes(), actor(), passphrase(registry))
+    stdout.print(f"Stations with {named[2]} will fetch this engine for {version}.")
+
+
+@app.command()
+def ledger(as_json: JsonFlag = False) -> None:
+    """Who did what and why. It fails if the record has been tampered with."""
+    registry = cloud_for_releases().registry
+    entries = registry.ledger()
+    if as_json:
+        print_json([each.model_dump(mode="json") for each in entries])
+        return
+    versions = {each.sha256: each for each in registry.versions()}
+    rows = (
+        (
+            each.sequence,
+            f"{each.at:%Y-%m-%d %H:%M}",
+            each.actor,
+            f"{each.action} {each.details.get('device', '')}",
+            each.sha256 and versions.get(each.sha256, each.sha256),
+            each.reason,
+        )
+        for each in entries
+    )
+    print_table(("", "UTC", "who", "what", "version", "why"), rows)
+
+
+@app.command()
+def renew() -> None:
+    """Sign the approvals again before they expire."""
+    registry = cloud_for_releases().registry
+    registry.renew(actor(), passphrase(registry))
+    stdout.print(f"Signed until {registry.published().repository.targets.expires:%Y-%m-%d}.")
+
+
+@app.command("rotate-key")
+def rotate_key(key: Key) -> None:
+    """Replace a signing key. It needs the root key, and stations follow by themselves."""
+    registry = cloud_for_releases().registry
+    registry.root_bytes()  # Refuses, before any question, if there is no key to replace.
+    root = ask_secret("HERBX_ROOT_PASSPHRASE", "The root key's passphrase")
+    if key is Key.online:
+        other = passphrase(registry)
+    else:
+        other = ask_secret("HERBX_NEW_PASSPHRASE", "A passphrase for the new key", twice=True)
+    registry.rotate(key.value, actor(), root, other)
+    stdout.print(f"Replaced the {key.value} key. Make a new backup: older ones lack it.")
+
+
+def _print_gates(assessment: "Assessment") -> None:
+    from herbx_registry.versions.gates import UNRATED
+
+    rows = []
+    for gate in assessment.gates:
+        met = "" if gate.candidate == UNRATED else "ok"
+        result = f"blocks: {gate.fault}" if gate.fault else met
+        rows.append((gate.name, gate.candidate, gate.serving, result))
+    print_table(("gate", str(assessment.candidate), str(assessment.against or ""), ""), rows)
+    if assessment.against_figures:
+        stdout.print(f"Their verdicts differ on {len(assessment.differing)} specimens.")

@@ -1,0 +1,32 @@
+"""How a command gets the cloud that lives in this home."""
+
+from typing import TYPE_CHECKING
+
+from herbx.terminal.streams import home, stderr
+from herbx_base.errors import RefusedError
+
+if TYPE_CHECKING:
+    from herbx_cloud.cloud import Cloud
+
+
+def open_cloud() -> "Cloud":
+    from herbx_cloud.cloud import Cloud
+
+    return Cloud.open(home())
+
+
+def existing_cloud() -> "Cloud":
+    """Under the wrong user or home, a new and empty cloud would pass for the real one."""
+    if not (home() / "cloud").is_dir():
+        raise RefusedError(
+            f"there is no cloud in {home()}: check the user and HERBX_HOME, or run herbx cloud init"
+        )
+    return open_cloud()
+
+
+def cloud_for_releases() -> "Cloud":
+    """Whoever works on releases is told when their signatures are about to expire."""
+    cloud = existing_cloud()
+    if warning := cloud.registry.expiry_warning():
+        stderr.print(f"herbx: warning: {warning}")
+    return cloud

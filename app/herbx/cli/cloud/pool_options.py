@@ -1,0 +1,30 @@
+"""What the `herbx pool` commands share: finding the pool, and saying what was done."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from herbx.cli.cloud.opening import open_cloud
+from herbx.terminal.streams import print_json, stdout
+
+if TYPE_CHECKING:
+    from herbx_cloud.labelling.pool.pools import Pool
+
+NameOption = Annotated[str | None, typer.Option(help="The model, if there are several.")]
+
+
+def open_pool(name: str | None) -> "Pool":
+    from herbx_cloud.labelling.pool.pools import Pool
+
+    return Pool.open(open_cloud().store, name)
+
+
+def title(pool: "Pool") -> str:
+    return f"{pool.name} (synthetic)" if pool.synthetic else pool.name
+
+
+def say(as_json: bool, result: object, sentence: str) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        stdout.print(sentence)

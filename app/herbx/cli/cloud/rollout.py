@@ -1,0 +1,208 @@
+"""`herbx rollout`: put an approved version on the stations, a wave at a time."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from herbx.cli.cloud.opening import cloud_for_releases
+from herbx.cli.cloud.operator import (
+    NameArgument,
+    OnlyArgument,
+    ReasonOption,
+    VersionArgument,
+    actor,
+    version_number,
+)
+from herbx.terminal.streams import JsonFlag, print_json, print_table, stdout
+from herbx_base.errors import RefusedError
+
+if TYPE_CHECKING:
+    from herbx_cloud.cloud import Cloud
+    from herbx_cloud.release.rollouts import Action, Progress
+
+app = typer.Typer(help="Roll approved versions out to stations, and back.", no_args_is_help=True)
+
+DeviceArgument = Annotated[
+    str, typer.Argument(metavar="DEVICE", help="Its id, or the start of it.")
+]
+_LISTED_STATIONS = 30
+
+
+@app.command()
+def start(
+    name: NameArgument,
+    number: VersionArgument,
+    everywhere: Annotated[
+        bool, typer.Option("--all", help="To every station at once, unwatched.")
+    ] = False,
+    shadow: Annotated[
+        str | None, typer.Option(metavar="WHO", help="First run it there without giving verdicts.")
+    ] = None,
+    wave: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="WHO", help="A share such as 10%, or a site; repeat it. [default: 5% 25% 100%]"
+        ),
+    ] = None,
+    min_trays: Annotated[int, typer.Option(min=1, help="That a wave must judge to advance.")] = 10,
+    min_lots: Annotated[
+        int, typer.Option(min=2, max=20, help="That those trays must come from.")
+    ] = 3,
+    max_reversed: Annotated[
+        int, typer.Option(min=1, max=100, help="The percentage of verdicts that may be reversed.")
+    ] = 25,
+    as_json: JsonFlag = False,
+) -> None:
+    """Release a version. Waves advance, or halt and roll back, while `herbx cloud up` runs."""
+    from herbx_cloud.release import rollouts
+    from herbx_registry.rollout.health import Limits
+
+    if everywhere and (shadow or wave):
+        raise RefusedError("--all leaves no station for --shadow or --wave: give one or the other")
+    cloud = cloud_for_releases()
+    version = cloud.registry.version(name, number)
+    waves = [] if everywhere else rollouts.read_waves(cloud, version.name, shadow, wave or [])
+    limits = Limits(min_trays=min_trays, min_lots=min_lots, reversed=max_reversed / 100)
+    rollouts.start(cloud, version, waves, limits, actor())
+    _report(cloud, version.name, as_json)
+
+
+@app.command()
+def status(name: OnlyArgument = None, as_json: JsonFlag = False) -> None:
+    """What each station should run and does run, and what a rollout is waiting for."""
+    cloud = cloud_for_releases()
+    _report(cloud, name and cloud.registry.version(name).name, as_json)
+
+
+@app.command()
+def pause(name: NameArgument, reason: ReasonOption = "", as_json: JsonFlag = False) -> None:
+    """Stay at this wave. The rollout still halts by itself on a fault."""
+    _steer(name, "pause", reason, as_json)
+
+
+@app.command()
+def resume(name: NameArgument, reason: ReasonOption = "", as_json: JsonFlag = False) -> None:
+    """Let a paused rollout advance again."""
+    _steer(name, "resume", reason, as_json)
+
+
+@app.command()
+def advance(name: NameArgument, reason: ReasonOption = "", as_json: JsonFlag = False) -> None:
+    """Go to the next wave without waiting for this one's trays."""
+    _steer(name, "advance", reason, as_json)
+
+
+@app.command()
+def rollback(
+    name: NameArgument,
+    number: Annotated[
+        int | None,
+        typer.Option(
+            "--from",
+            metavar="VERSION",
+            parser=version_number,
+            help="The version to take away. It is refused if that has gone already.",
+        ),
+    ] = None,
+    reason: ReasonOption = "",
+    as_json: JsonFlag = False,
+) -> None:
+    """End the rollout or, if there is none, return to the version before."""
+    _steer(name, "roll back", reason, as_json, number)
+
+
+@app.command()
+def pin(
+    name: NameArgument,
+    number: VersionArgument,
+    device: DeviceArgument,
+    reason: ReasonOption = "",
+    as_json: JsonFlag = False,
+) -> None:
+    """Keep one station on one approved version. Only a recall overrides it."""
+    from herbx_cloud.release import rollouts
+
+    cloud = cloud_for_releases()
+    version = cloud.registry.version(name, number)
+    rollouts.pin(cloud, version, device, actor(), reason)
+    _report(cloud, version.name, as_json)
+
+
+@app.command()
+def unpin(
+    name: NameArgument, device: DeviceArgument, reason: ReasonOption = "", as_json: JsonFlag = False
+) -> None:
+    """Let a station follow the rollouts again."""
+    from herbx_cloud.release import rollouts
+
+    cloud = cloud_for_releases()
+    name = cloud.registry.version(name).name
+    rollouts.unpin(cloud, name, device, actor(), reason)
+    _report(cloud, name, as_json)
+
+
+def _steer(
+    name: str, action: "Action", reason: str, as_json: bool, number: int | None = None
+) -> None:
+    from herbx_cloud.release import rollouts
+
+    cloud = cloud_for_releases()
+    name = cloud.registry.version(name).name
+    rollouts.steer(cloud, name, action, actor(), reason, number)
+    _report(cloud, name, as_json)
+
+
+def _report(cloud: "Cloud", name: str | None, as_json: bool) -> None:
+    from herbx_cloud.release import rollouts
+
+    found = [each for each in rollouts.progress(cloud) if name in (None, each.name)]
+    if as_json:
+        print_json([each.model_dump(mode="json") for each in found])
+        return
+    if not found:
+        stdout.print("Nothing has been rolled out.")
+    for each in found:
+        _print_progress(each)
+
+
+def _print_progress(progress: "Progress") -> None:
+    def label(number: int | None) -> str:
+        return f"v{number}" if number else "none"
+
+    title = f"{progress.name}{' (synthetic)' if progress.synthetic else ''}"
+    stdout.print(f"{title}: the stable version is {label(progress.stable)}.")
+    if progress.wave:
+        stdout.print(
+            f"{label(progress.candidate)} is at wave {progress.wave} of "
+            f"{' → '.join(progress.waves)}: {progress.next_step}."
+        )
+    if lots := [lot for each in progress.comparisons.values() for lot in each.lots]:
+        stdout.print(
+            f"Of {sum(lot.specimens for lot in lots)} specimens it reversed "
+            f"{sum(lot.reversed for lot in lots)} verdicts and referred "
+            f"{sum(lot.referred_by_candidate for lot in lots)}, against "
+            f"{sum(lot.referred_by_stable for lot in lots)}."
+        )
+    if progress.halted:
+        stdout.print(f"The last rollout halted and rolled back: {progress.halted}.")
+    stations = sorted(progress.stations, key=lambda s: (not s.trouble, s.planned == s.serving))
+    rows = (
+        (
+            each.device[:8],
+            each.site,
+            label(each.planned) + (" (pinned)" if each.pinned else ""),
+            label(each.serving),
+            each.backend if each.online else "(offline)",
+        )
+        for each in stations[:_LISTED_STATIONS]
+    )
+    if stations:
+        print_table(("station", "site", "planned", "serving", "backend"), rows)
+    for each in stations[:_LISTED_STATIONS]:
+        if each.trouble:
+            stdout.print(f"{each.device[:8]}: {each.trouble}")
+    if len(stations) > _LISTED_STATIONS:
+        counts = Counter(label(each.serving) for each in stations)
+        totals = ", ".join(f"{count} serve {version}" for version, count in counts.items())
+        stdout.print(f"Of all {len(stations)} stations, {totals}. --json lists each.")

@@ -1,0 +1,1 @@
+"""The commands that work on photo files, with no agent and no cloud."""

@@ -1,0 +1,147 @@
+"""`herbx inspect`: verdicts on photo files, with no agent and no cloud."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from herbx.photo_files import NOT_STATED, inspect_files, photos_in
+from herbx.terminal import lot_text
+from herbx.terminal.streams import JsonFlag, home, percent, print_json, print_table, stderr, stdout
+from herbx_base.errors import RefusedError
+
+if TYPE_CHECKING:
+    from herbx_vision.model.explain import View
+    from herbx_vision.model.inference import Inspection, Model
+
+
+def inspect(
+    paths: Annotated[list[Path], typer.Argument(metavar="PHOTO_OR_DIR...")],
+    model_file: Annotated[Path, typer.Option("--model", help="A .herbx bundle.")],
+    as_json: JsonFlag = False,
+    report: Annotated[
+        list[Path] | None,
+        typer.Option(help="Judge the photos as one lot, into a .html, .json or .csv. Repeatable."),
+    ] = None,
+    limit: lot_text.Limit = "2%",
+    lot: Annotated[str, typer.Option(help="The lot's reference, for the report.")] = NOT_STATED,
+    supplier: Annotated[str, typer.Option(help="For the report.")] = NOT_STATED,
+    inspector: Annotated[str, typer.Option(help="For the report.")] = NOT_STATED,
+    explain: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write each seed's heatmap beneath DIR.")
+    ] = None,
+    view: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="What --explain draws: grad-cam++ (the default), grad-cam, occlusion, lime, rgb,"
+            " grey, edge or all. Repeatable."
+        ),
+    ] = None,
+    backend: Annotated[
+        str, typer.Option(help="auto, tensorrt, onnxruntime-cuda or onnxruntime-cpu.")
+    ] = "auto",
+    rembg: Annotated[bool, typer.Option("--rembg", help="Locate with rembg's u2net.")] = False,
+) -> None:
+    """Find every seed in the photos and call it authentic, counterfeit or refer."""
+    from herbx_base.durable import write_durably
+    from herbx_vision.model.bundle import Bundle
+    from herbx_vision.model.inference import Model
+
+    reports = {path: lot_text.report_format(path) for path in report or ()}
+    views = _views(view, explain)
+    photos = photos_in(paths)
+    model = Model.load(Bundle.open(model_file), home() / "cache", backend)
+    manifest = model.manifest
+    if manifest.synthetic:
+        stderr.print(f"{manifest.name} is a synthetic model: it says nothing about a real herb")
+    photo_lot = None
+    if reports:
+        from herbx_lots.photo_lot import PhotoLot
+
+        typed = {"reference": lot, "supplier": supplier, "inspector": inspector, "sacks": 1}
+        photo_lot = PhotoLot(lot_text.lot_details(limit, claim=manifest.authentic, **typed), model)
+
+    errors = []
+    for number, (path, result) in enumerate(inspect_files(model, photos, rembg), 1):
+        if isinstance(result, RefusedError):
+            errors.append(str(result))
+            if as_json:
+                print_json({"photo": str(path), "error": errors[-1]})
+            if len(photos) > 1:
+                stderr.print(errors[-1])
+            continue
+        frame_rgb, inspection = result
+        _print_photo(str(path), inspection, model, as_json)
+        if explain:  # Numbered, because photos in different folders may share a name.
+            _write_views(explain / f"{number:03}-{path.stem[:60]}", views, inspection, model)
+        if photo_lot:
+            photo_lot.add(str(path), frame_rgb, inspection)
+
+    if photo_lot:
+        for cause in photo_lot.left_out:
+            stderr.print(f"Not counted: {cause}")
+        photo_lot.left_out += errors
+        finished = photo_lot.report()
+        for path, form in reports.items():
+            write_durably(path, finished.render(form))
+        if not as_json:
+            lot_text.print_result(finished.lot)
+    if errors:
+        several = f"{len(errors)} of {len(photos)} photos could not be inspected"
+        raise RefusedError(several if len(photos) > 1 else errors[0])
+
+
+def _views(wanted: list[str] | None, folder: Path | None) -> "list[View]":
+    if not wanted:
+        return ["grad-cam++"]
+    from herbx_vision.model.explain import VIEWS
+
+    if folder is None:
+        raise RefusedError("--view needs --explain DIR, the folder to write to")
+    if unknown := set(wanted) - {*VIEWS, "all"}:
+        raise RefusedError(f"no view {unknown.pop()!r}: choose {', '.join(VIEWS)} or all")
+    return [view for view in VIEWS if view in wanted or "all" in wanted]
+
+
+def _print_photo(photo: str, inspection: "Inspection", model: "Model", as_json: bool) -> None:
+    predictions, manifest = inspection.predictions, model.manifest
+    if as_json:
+        print_json(
+            {
+                "photo": photo,
+                "width": inspection.width,
+                "height": inspection.height,
+                "specimens": [prediction.model_dump(mode="json") for prediction in predictions],
+                "model": {
+                    "name": manifest.name,
+                    "sha256": model.sha256,
+                    "synthetic": manifest.synthetic,
+                },
+                "backend": model.backend,
+            }
+        )
+        return
+    stdout.print(f"{photo}: {lot_text.verdict_counts(predictions)}")
+    rows = [
+        (f"  {n}", p.verdict, p.reason, p.label, percent(p.probabilities[p.label]), list(p.box))
+        for n, p in enumerate(predictions, 1)
+        if p.verdict != "authentic"
+    ]
+    if rows:
+        print_table(("  Seed", "Verdict", "Reason", "Likeliest", "Probability", "Box"), rows)
+
+
+def _write_views(
+    folder: Path, views: "list[View]", inspection: "Inspection", model: "Model"
+) -> None:
+    from herbx_base.threads import across_cores
+    from herbx_vision.model.explain import explain
+    from herbx_vision.photo.pictures import encode_picture
+
+    def write(index: int) -> None:
+        for view in views:
+            picture = explain(view, inspection.cutouts[index], inspection.heatmaps[index], model)
+            (folder / f"{index + 1:03}-{view}.png").write_bytes(encode_picture(picture, ".png"))
+
+    folder.mkdir(parents=True, exist_ok=True)
+    across_cores(write, range(len(inspection.cutouts)))

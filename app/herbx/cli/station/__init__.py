@@ -1,0 +1,1 @@
+"""The commands that are run on a station."""

@@ -1,0 +1,200 @@
+"""`herbx agent`: enrol, run and look after a station."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from herbx.terminal.streams import (
+    JsonFlag,
+    ask_secret,
+    home,
+    print_json,
+    print_table,
+    stderr,
+    stdout,
+)
+from herbx_base.errors import RefusedError
+
+if TYPE_CHECKING:
+    from herbx_edge.home import AgentHome
+    from herbx_edge.uplink.outbox import Outbox
+
+app = typer.Typer(help="Enrol, run and look after this station.", no_args_is_help=True)
+
+Step = Literal["empty", "card", "disc", "forget"]
+
+
+@app.command()
+def enrol(
+    token: Annotated[str, typer.Argument(help="The one-time token from `herbx device token`.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Join a fleet. Lots and unsent records from before are kept."""
+    from herbx_edge.uplink.identity import Identity
+
+    with _home().held():
+        identity = Identity.enrol(token, _home() / "identity")
+    if as_json:
+        print_json({"device": identity.device_id, "site": identity.site})
+    else:
+        stdout.print(f"Enrolled as {identity.device_id} at {identity.site}. Next: herbx agent run")
+
+
+@app.command()
+def run() -> None:
+    """Serve the screen, the API and the watched folder."""
+    import logging
+
+    from herbx_edge.service import serve
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("herbx_edge").setLevel(logging.INFO)
+    serve(_home())
+
+
+@app.command()
+def status(as_json: JsonFlag = False) -> None:
+    """Show the running agent's models, connection and unsent records."""
+    from herbx_edge.client import AgentClient
+    from herbx_edge.status import AgentStatus
+
+    client = AgentClient(home())
+    answer = client.request("GET", "/status").json()
+    if as_json:
+        print_json(answer | {"url": client.url})
+        return
+    now = AgentStatus.model_validate(answer)
+    rows = [("station", f"{now.device} at {now.site}"), ("api", client.url)]
+    for each in now.releases.serving:
+        model = f"{each.model.name} version {each.model.version}"
+        synthetic = " (synthetic)" if each.model.synthetic else ""
+        rows.append(("model", f"{model}{synthetic} on {each.backend} ({each.backend_reason})"))
+    rows += [
+        ("cloud", "connected" if now.connected else f"offline: {now.link_problem or 'connecting'}"),
+        ("unsent", f"{now.backlog.records} records, {now.backlog.size_bytes / 1e6:.1f} MB"),
+        ("folder", now.watched_folder),
+        *(("warning", warning) for warning in now.warnings),
+        *(("failed", f"{f.name} {f.sha256[:12]}: {f.cause}") for f in now.releases.failures),
+        *(("updates", error) for error in filter(None, [now.releases.update_error])),
+        *(("set aside", f"{p.kind} of {p.record_id}: {p.reason}") for p in now.set_aside),
+    ]
+    for title, text in rows:
+        stdout.print(f"{title:<10}{text}")
+
+
+@app.command()
+def pin(
+    name: Annotated[str | None, typer.Argument(help="The inspector. Leave out to list.")] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Take the PIN away.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Set an inspector's PIN. It is asked for, or read from HERBX_PIN."""
+    from herbx_edge.inspection.inspectors import Inspectors
+
+    pins = Inspectors(_home() / "pins.json")
+    if name is None and remove:
+        raise RefusedError("name the inspector whose PIN to remove")
+    if name is not None:
+        pins.remove(name) if remove else pins.set(name, ask_secret("HERBX_PIN", "PIN", twice=True))
+    if as_json:
+        print_json(pins.names())
+    else:
+        stdout.print(f"Inspectors with a PIN: {', '.join(pins.names()) or 'none'}")
+
+
+@app.command()
+def doctor(as_json: JsonFlag = False) -> None:
+    """Find faults, and say how to mend them.
+
+    It checks the agent, camera, disk, GPU, certificate, broker and clock.
+    """
+    from herbx_edge.doctor import examine
+
+    findings = list(examine(_home()))
+    if as_json:
+        print_json([finding._asdict() for finding in findings])
+    else:
+        print_table(("part", "state", "detail"), findings)
+    if faults := [finding.part for finding in findings if finding.state == "fault"]:
+        raise RefusedError(f"to be mended: {', '.join(faults)}")
+
+
+@app.command()
+def calibrate(
+    step: Annotated[Step, typer.Argument(help="What is on the tray; begin with empty.")],
+    photo: Annotated[Path | None, typer.Argument(help="A photo, instead of the camera.")] = None,
+    mm: Annotated[float | None, typer.Option(help="The disc's diameter.")] = None,
+    auto_exposure: Annotated[
+        bool, typer.Option("--auto-exposure", help="For a camera that holds no exposure.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Calibrate light, colour and scale.
+
+    Begin with the empty tray, then show a grey or colour card, then a coin or disc.
+    """
+    from herbx_edge.client import AgentClient
+
+    client, summary = AgentClient(home()), None
+    if step == "forget":
+        client.request("DELETE", "/calibration")
+    else:
+        summary = client.request(
+            "POST",
+            f"/calibration/{step}",
+            params={"camera": photo is None, "mm": mm, "auto_exposure": auto_exposure},
+            content=photo.read_bytes() if photo else None,
+        ).json()
+    if as_json:
+        print_json(summary)
+    elif summary is None:
+        stdout.print("The station is not calibrated.")
+    else:
+        scale = summary["mm_per_px"]
+        stdout.print(
+            f"Light evened, exposure {'locked' if summary['exposure'] else 'not locked'}, "
+            f"colour {'corrected' if summary['card'] else 'not corrected'}, "
+            + (f"{scale:.4f} mm a pixel." if scale else "no scale.")
+        )
+
+
+@app.command()
+def export(
+    stick: Annotated[Path, typer.Argument(help="The mounted USB stick.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Copy unsent records to a USB stick. The cloud's receipts are taken off it."""
+    from herbx_edge.uplink.identity import Identity
+    from herbx_edge.uplink.usb_export import exchange
+
+    done = exchange(Identity.load(_home() / "identity"), _outbox(), stick)
+    if as_json:
+        print_json(done._asdict())
+        return
+    for problem in done.problems:
+        stderr.print(problem)
+    stdout.print(f"Took {done.receipts_taken} receipts and wrote {done.packets_written} packets.")
+
+
+@app.command()
+def resend(as_json: JsonFlag = False) -> None:
+    """Queue again the packets that the cloud refused."""
+    count = _outbox().retry_set_aside()
+    if as_json:
+        print_json({"packets": count})
+    else:
+        stdout.print(f"Queued {count} packets again.")
+
+
+def _home() -> "AgentHome":
+    from herbx_edge.home import AgentHome
+
+    return AgentHome(home())
+
+
+def _outbox() -> "Outbox":
+    from herbx_edge.settings import AgentSettings
+    from herbx_edge.uplink.outbox import Outbox
+
+    return Outbox(_home() / "outbox", AgentSettings.of(_home()).upload)

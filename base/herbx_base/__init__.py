@@ -1,0 +1,1 @@
+"""Plumbing that two or more packages need. It knows nothing of herbs."""

@@ -1,0 +1,89 @@
+"""Expected errors, in two families by what the caller does about them.
+
+An error is a stable code with values. The catalogue in `locale/` has its cause and its remedy.
+"""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, ClassVar, TypeVar
+
+from herbx_base.phrases import Phrase, phrase
+from herbx_base.translation import Language
+
+_Self = TypeVar("_Self", bound="HerbxError")
+
+
+class HerbxError(Exception):
+    """An expected failure. `str` gives it in English, as a terminal would show it."""
+
+    retry: ClassVar[bool] = False
+    """Whether the same request may succeed later."""
+
+    def __init__(self, code: str | Phrase, /, **values: object) -> None:
+        self.phrase = code if isinstance(code, Phrase) else phrase(code, **values)
+        super().__init__(self.phrase)
+
+    def __str__(self) -> str:
+        return str(self.phrase)
+
+    @property
+    def code(self) -> str:
+        return self.phrase.code
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return self.phrase.values
+
+    def about(self: _Self, subject: object) -> _Self:
+        """The same error, said of a file or the like."""
+        if "about" in self.values:
+            subject = f"{subject}: {self.values['about']}"
+        error = copy.copy(self)
+        error.phrase = Phrase(self.code, self.values | phrase(self.code, about=subject).values)
+        error.args = (error.phrase,)
+        return error
+
+    def to_json(self, language: Language = "en", terminal: bool = True) -> dict[str, Any]:
+        """As `--json` and the HTTP APIs give it."""
+        said = self.phrase.line(language, terminal)
+        return {"error": said, **self.phrase.to_json(), "retry": self.retry}
+
+
+class RefusedError(HerbxError):
+    """The request is wrong or not allowed; repeating it will not help."""
+
+
+class NewerFormatError(RefusedError):
+    """A later Herb-X wrote this. It is not damaged, so nothing may delete or replace it."""
+
+
+class UnavailableError(HerbxError):
+    """Something needed is out of reach for now; the same request may succeed later."""
+
+    retry = True
+
+
+def error_from_json(said: Mapping[str, Any]) -> HerbxError:
+    """The error that `to_json` described. An unknown code keeps its sender's words."""
+    family = UnavailableError if said.get("retry") else RefusedError
+    known = Phrase(str(said.get("code")), dict(said.get("values") or {}))
+    return family(known if known.known else verbatim(said["error"]))
+
+
+def verbatim(text: object) -> Phrase:
+    """Words that have no code: another program's, or those that an earlier release stored."""
+    return phrase("verbatim", text=text)
+
+
+def from_os_error(error: OSError) -> HerbxError:
+    """What the operating system refused, with a code."""
+    path = error.filename
+    if path is not None and isinstance(error, FileNotFoundError):
+        return RefusedError("file-not-found", path=path)
+    if path is not None and isinstance(error, PermissionError):
+        return RefusedError("file-not-allowed", path=path)
+    if path is not None and isinstance(error, IsADirectoryError):
+        return RefusedError("file-is-a-folder", path=path)
+    if path is not None and isinstance(error, NotADirectoryError | FileExistsError):
+        return RefusedError("file-in-the-way", path=path)
+    return UnavailableError("system-failed", cause=error)

@@ -1,0 +1,126 @@
+"""A sentence as a code with values, which gets its words only when it meets its reader.
+
+A phrase is plain JSON, so it can be stored, or sent to a program that reads another language.
+Its values are only ever inserted as text, and saying one never raises.
+"""
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from typing import Any
+
+from herbx_base.translation import Language, Part, look_up
+
+
+@dataclass(frozen=True)
+class Phrase:
+    code: str
+    values: dict[str, Any] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return self.line("en")
+
+    def line(self, language: Language, terminal: bool = True) -> str:
+        """`cause: remedy`, for a terminal or a log. Only with `terminal` may it name a command."""
+        return self._subject() + ": ".join(
+            self._filled(text, language, terminal) for text in self._texts(language, terminal)
+        )
+
+    def sentences(self, language: Language) -> str:
+        """`Cause. Remedy.`, for a page."""
+        said = (
+            self._filled(text[:1].upper() + text[1:], language, terminal=False).removesuffix(".")
+            for text in self._texts(language, terminal=False)
+        )
+        return self._subject() + " ".join(f"{text}." for text in said)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"code": self.code, "values": self.values}
+
+    @property
+    def known(self) -> bool:
+        """False for a code that a later release made."""
+        return look_up("en", self.code, "sentence") is not None
+
+    def _texts(self, language: Language, terminal: bool) -> list[str]:
+        def text(part: Part) -> str | None:
+            return look_up(language, self.code, part, self.values.get("count", 1))
+
+        remedy = (terminal and text("terminal")) or text("remedy")
+        return [text("sentence") or self.code, *filter(None, [remedy])]
+
+    def _subject(self) -> str:
+        return f"{self.values['about']}: " if "about" in self.values else ""
+
+    def _filled(self, text: str, language: Language, terminal: bool) -> str:
+        if text == self.code:  # No entry: what came from outside is never used as a template.
+            return text
+        try:
+            return text.format_map(worded(self.values, language, terminal))
+        except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
+            return self.code  # Another release gave this code other values.
+
+
+def phrase(code: str, /, **values: object) -> Phrase:
+    """`count` chooses between singular and plural, and `about` stands before the whole.
+
+    A value may also be a path, a time, a list, another phrase or an exception.
+    """
+    return Phrase(code, {name: _to_json(value) for name, value in values.items()})
+
+
+def some_of(items: Iterable[object], most: int = 5) -> Phrase:
+    """A list that names its first few."""
+    items = list(items)
+    if len(items) <= most:
+        return phrase("listed", items=items)
+    return phrase("listed-in-part", items=items[:most], more=len(items) - most)
+
+
+def local_time(moment: datetime) -> str:
+    """In this machine's time zone, which it names."""
+    try:
+        moment = moment.astimezone()
+    except (OverflowError, ValueError):  # A broken clock's year 1 or 9999.
+        moment = moment.replace(tzinfo=moment.tzinfo or timezone.utc)
+    return f"{moment:%Y-%m-%d %H:%M %Z}"
+
+
+def worded(values: Mapping[str, object], language: Language, terminal: bool) -> dict[str, object]:
+    """The values with their phrases, times and lists in words."""
+
+    def word(value: object) -> object:
+        match value:
+            case Phrase():
+                return value.line(language, terminal)
+            case {"code": str(code), "values": dict(inner)}:
+                return word(Phrase(code, inner))
+            case {"time": str(moment)}:
+                return local_time(datetime.fromisoformat(moment))
+            case list():
+                between = "; " if any(isinstance(each, dict | Phrase) for each in value) else ", "
+                return between.join(str(word(each)) for each in value)
+        return value
+
+    return {name: word(value) for name, value in values.items()}
+
+
+def _to_json(value: object) -> object:
+    value = getattr(value, "phrase", value)  # One of our errors.
+    match value:
+        case Phrase():
+            return value.to_json()
+        case datetime():
+            return {"time": value.isoformat()}
+        case float():
+            return float(value) if math.isfinite(value) else None
+        case None | int():
+            return value
+        case list() | tuple():
+            return [_to_json(each) for each in value]
+    if hasattr(value, "dtype") and hasattr(value, "tolist"):
+        return _to_json(value.tolist())
+    text = os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
+    return text.encode(errors="backslashreplace").decode()  # A file's name need not be Unicode.

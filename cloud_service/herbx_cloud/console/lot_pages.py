@@ -1,0 +1,80 @@
+"""Finding lots, their reports, and how each supplier has fared."""
+
+from datetime import date
+from typing import Annotated
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Path, Query, Request, Response
+
+from herbx_base.errors import RefusedError
+from herbx_cloud.console.access import TheCloud, Viewer
+from herbx_cloud.console.rendering import page
+from herbx_cloud.lots import search
+from herbx_cloud.lots.report import report, tray_records
+from herbx_lots.report import MEDIA_TYPES, Format
+from herbx_lots.tally import seeds_of
+
+router = APIRouter(tags=["Lots"])
+Wanted = Annotated[search.Search, Query()]
+LotId = Annotated[str, Path(pattern="^[0-9a-f]{32}$")]
+
+_REPORT_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+@router.get("/lots", include_in_schema=False)
+def lots_page(request: Request, _me: Viewer, wanted: Wanted, cloud: TheCloud) -> Response:
+    suppliers = search.by_supplier(cloud.store, wanted)
+    last = max((month for each in suppliers for month in each.months), default=date.max)
+    numbers = (divmod(last.year * 12 + last.month - back, 12) for back in range(12, 0, -1))
+    return page(
+        request,
+        "lots.html",
+        wanted=wanted,
+        query=urlencode(wanted.model_dump(exclude_defaults=True, exclude={"page"})),
+        found=search.search(cloud.store, wanted),
+        page_size=search.PAGE,
+        sites=search.sites(cloud.store),
+        suppliers=suppliers,
+        recalled=cloud.registry.recalled(),
+        months=[date(year, month + 1, 1) for year, month in numbers],
+    )
+
+
+@router.get("/lots/{lot_id}", include_in_schema=False)
+def lot_page(request: Request, _me: Viewer, lot_id: LotId, cloud: TheCloud) -> Response:
+    stored, marked, missing = search.find(cloud.store, lot_id), [], None
+    try:
+        seeds = seeds_of(stored.record, tray_records(cloud.store, stored.record))
+        marked = [seed for seed in seeds if seed.pending or seed.finding]
+    except RefusedError as error:
+        missing = str(error)
+    sha256 = stored.record.model.sha256
+    version = cloud.registry.by_hash([sha256]).get(sha256)
+    return page(request, "lot.html", stored=stored, marked=marked, missing=missing, version=version)
+
+
+@router.get("/api/lots")
+def search_lots(_me: Viewer, wanted: Wanted, cloud: TheCloud) -> search.Found:
+    """The lots that match, newest first, 50 to a page."""
+    return search.search(cloud.store, wanted)
+
+
+@router.get("/api/lots.csv", response_class=Response)
+def export(_me: Viewer, wanted: Wanted, cloud: TheCloud) -> Response:
+    """Every lot that matches, for a spreadsheet."""
+    sheet = search.spreadsheet(cloud.store, wanted, cloud.registry.recalled())
+    saved = {"Content-Disposition": 'attachment; filename="lots.csv"'}
+    return Response(sheet, 200, saved, MEDIA_TYPES["csv"])
+
+
+@router.get("/api/lots/{lot_id}/report.{form}", response_class=Response)
+def download_report(_me: Viewer, lot_id: LotId, form: Format, cloud: TheCloud) -> Response:
+    """A lot's report, as `html`, `json`, or `csv` with a row for each seed."""
+    stored = search.find(cloud.store, lot_id)
+    recalled = stored.record.model.sha256 in cloud.registry.recalled()
+    made = report(cloud.store, stored, pictures=form == "html", recalled=recalled)
+    headers = {
+        "Content-Security-Policy": _REPORT_POLICY,
+        "Content-Disposition": f'inline; filename="lot-{lot_id[:8]}.{form}"',
+    }
+    return Response(made.render(form), 200, headers, MEDIA_TYPES[form])

@@ -1,0 +1,89 @@
+"""The pages of models, versions and the ledger. Their buttons call `models_api`."""
+
+from operator import attrgetter
+from urllib.parse import quote, urlsplit
+
+from fastapi import APIRouter, HTTPException, Request, Response
+
+from herbx_cloud.cloud import Cloud
+from herbx_cloud.console.access import TheCloud, Viewer
+from herbx_cloud.console.models_api import TheJobs, TheVersion, training
+from herbx_cloud.console.rendering import page
+from herbx_cloud.labelling.pool.pools import Pool
+from herbx_cloud.release import rollouts
+from herbx_registry.versions.gates import UNRATED
+from herbx_registry.versions.mlflow_names import mlflow_name
+from herbx_registry.versions.records import Version
+from herbx_trainer.recipe import recipe_names
+
+router = APIRouter(include_in_schema=False)
+_LEDGER_ROWS = 200
+_FIELD_COUNTS = ("specimens", "reversed", "referred_by_candidate", "referred_by_stable")
+
+
+@router.get("/models")
+def models_page(
+    request: Request, me: Viewer, cloud: TheCloud, jobs: TheJobs, name: str | None = None
+) -> Response:
+    trained = {each for each, _ in cloud.registry.numbers().values()}
+    pools = [pool.name for pool in Pool.every(cloud.store)]
+    names = sorted({*pools, *trained})
+    if name is not None and name not in names:
+        raise HTTPException(404)
+    name = name or next(iter(names), "")
+    latest = training(me, jobs, name)  # Before the versions, so that an ended one's is listed.
+    trained |= {each for each, _ in cloud.registry.numbers().values()}
+    progress = next((each for each in rollouts.progress(cloud) if each.name == name), None)
+    reports = progress.comparisons.values() if progress else ()
+    seen = [lot for each in reports for lot in each.lots]
+    return page(
+        request,
+        "models.html",
+        names=names,
+        name=name,
+        versions=cloud.registry.versions(name)[::-1] if name in trained else [],
+        progress=progress,
+        field={count: sum(map(attrgetter(count), seen)) for count in _FIELD_COUNTS},
+        differing=[seed for each in reports for seed in each.disagreements][:24],
+        training=latest,
+        recipes=recipe_names() if name in pools else [],
+        can_go_back=bool(name and cloud.registry.published().track(name).earlier),
+        held=cloud.registry.held(),
+        warning=cloud.registry.expiry_warning(),
+    )
+
+
+@router.get("/models/ledger")
+def ledger_page(request: Request, _me: Viewer, cloud: TheCloud) -> Response:
+    entries = cloud.registry.ledger()
+    shown = entries[: -_LEDGER_ROWS - 1 : -1]
+    versions = cloud.registry.by_hash(each.sha256 for each in shown if each.sha256)
+    return page(request, "ledger.html", shown=shown, count=len(entries), versions=versions)
+
+
+@router.get("/models/{sha256}")
+def version_page(
+    request: Request, _me: Viewer, version: TheVersion, cloud: TheCloud, jobs: TheJobs
+) -> Response:
+    # The job is read first: a page that shows it ended stops refreshing, so must show its effect.
+    job = jobs.latest("compare", version.sha256)
+    version = cloud.registry.version(version.name, version.number)
+    return page(
+        request,
+        "version.html",
+        version=version,
+        unrated=UNRATED,
+        stable=cloud.registry.stable(version.name),
+        job=job,
+        judged=rollouts.lots_judged_by(cloud, version) if version.state == "recalled" else None,
+        mlflow=_mlflow_link(cloud, version),
+        local_mlflow=None if cloud.settings.mlflow_uri else cloud.folder / "mlflow" / "mlflow.db",
+    )
+
+
+def _mlflow_link(cloud: Cloud, version: Version) -> str:
+    server = urlsplit(cloud.settings.console.mlflow_url or cloud.settings.mlflow_uri or "")
+    base = "http://127.0.0.1:5000"
+    if server.scheme in ("http", "https"):  # Without any password that the setting holds.
+        base = f"{server.scheme}://{server.netloc.rpartition('@')[2]}{server.path.rstrip('/')}"
+    return f"{base}/#/models/{quote(mlflow_name(version.name), '')}/versions/{version.number}"

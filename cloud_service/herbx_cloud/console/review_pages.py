@@ -1,0 +1,89 @@
+"""The expert's pages: the queue, a lot's seeds, disagreements, field accuracy and sheets."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
+from fastapi.responses import HTMLResponse
+
+from herbx_cloud.console.access import TheCloud, Viewer
+from herbx_cloud.console.rendering import page
+from herbx_cloud.labelling.pool.pools import Pool
+from herbx_cloud.labelling.review import browsing
+from herbx_cloud.labelling.review.accuracy import field_accuracy
+from herbx_cloud.labelling.review.queue import count_waiting, next_seeds
+from herbx_protocol.message import Id
+from herbx_store.packs import read_crop
+
+PAGE = 50
+
+router = APIRouter(include_in_schema=False)
+
+
+@router.get("/review")
+def queue(request: Request, _: Viewer, cloud: TheCloud) -> HTMLResponse:
+    def content(pool: Pool) -> dict[str, object]:
+        return {"seeds": next_seeds(pool, PAGE), "waiting": count_waiting(pool)}
+
+    return _of_pool(request, cloud, "queue", content)
+
+
+@router.get("/review/lots")
+def lots(request: Request, _: Viewer, cloud: TheCloud, q: str = "") -> HTMLResponse:
+    def content(pool: Pool) -> dict[str, object]:
+        return {"lots": browsing.station_lots(pool, PAGE, q.replace("\0", "")), "q": q}
+
+    return _of_pool(request, cloud, "lots", content)
+
+
+@router.get("/review/lots/{lot_id}")
+def lot(
+    request: Request,
+    _: Viewer,
+    cloud: TheCloud,
+    lot_id: Id,
+    skip: Annotated[int, Query(ge=0, lt=2**31)] = 0,
+) -> HTMLResponse:
+    def content(pool: Pool) -> dict[str, object]:
+        if not (found := browsing.station_lots(pool, 1, lot_id=lot_id)):
+            raise HTTPException(404)
+        seeds = browsing.seeds_of_lot(pool, lot_id, skip, PAGE + 1)
+        later = skip + PAGE if len(seeds) > PAGE else None
+        return {"lot": found[0], "seeds": seeds[:PAGE], "later": later}
+
+    return _of_pool(request, cloud, "lot", content)
+
+
+@router.get("/review/disagreements")
+def disagreements(request: Request, _: Viewer, cloud: TheCloud) -> HTMLResponse:
+    return _of_pool(
+        request, cloud, "disagreements", lambda pool: {"seeds": browsing.disagreements(pool, PAGE)}
+    )
+
+
+@router.get("/review/accuracy")
+def accuracy(request: Request, _: Viewer, cloud: TheCloud) -> HTMLResponse:
+    return _of_pool(request, cloud, "accuracy", lambda pool: {"field": field_accuracy(pool)})
+
+
+@router.get("/review/import")
+def sheets(request: Request, _: Viewer, cloud: TheCloud) -> HTMLResponse:
+    return _of_pool(request, cloud, "import", lambda pool: {})
+
+
+@router.get("/crops/{tray_id}-{position}.jpg")
+def crop(
+    _: Viewer, cloud: TheCloud, tray_id: Id, position: Annotated[int, Path(ge=0, lt=2**31)]
+) -> Response:
+    return Response(read_crop(cloud.store, tray_id, position), media_type="image/jpeg")
+
+
+def _of_pool(
+    request: Request, cloud: TheCloud, name: str, content: Callable[[Pool], dict[str, object]]
+) -> HTMLResponse:
+    """Of the model that the address names, or else of the first."""
+    pools, model = Pool.every(cloud.store), request.query_params.get("model")
+    if not pools:
+        return page(request, "review/frame.html", pool=None)
+    pool = Pool.open(cloud.store, model) if model else pools[0]
+    return page(request, f"review/{name}.html", pool=pool, pools=pools, **content(pool))

@@ -1,0 +1,142 @@
+"""The fleet as the cloud knows it: what each station last said, and what has been stored."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+from functools import lru_cache
+
+from pydantic import BaseModel, ValidationError
+from sqlalchemy import ColumnElement, ScalarSelect, Table, Text, cast, func, select, update
+
+from herbx_base.errors import NewerFormatError
+from herbx_base.validation import describe
+from herbx_cloud.fleet.upload_quota import added_today
+from herbx_cloud.labelling import intake
+from herbx_protocol.packets import size_refusal
+from herbx_protocol.status import HEARTBEAT_S, DeviceStatus
+from herbx_store.schema import records
+from herbx_store.schema.base import now
+from herbx_store.schema.devices import devices
+from herbx_store.store import Store
+
+_SILENT_AFTER = timedelta(seconds=3 * HEARTBEAT_S)
+
+
+class Device(BaseModel, frozen=True):
+    id: str
+    site: str
+    online: bool
+    enrolled_at: datetime
+    seen_at: datetime | None
+    certificate_expires_at: datetime | None
+    key_change_due: bool
+    revoked_at: datetime | None
+    revoked_reason: str | None
+    added_today_bytes: int = 0
+    status: DeviceStatus | None
+
+
+def list_devices(
+    store: Store, *, revoked_too: bool = False, only: str | None = None
+) -> list[Device]:
+    # As text, which pydantic reads faster than the dictionaries that it would be made into.
+    columns = (cast(c, Text).label(c.name) if c.name == "status" else c for c in devices.c)
+    query = select(*columns, added_today()).order_by(devices.c.site, devices.c.enrolled_at)
+    if only is not None:
+        query = query.where(devices.c.id == only)
+    if not revoked_too:
+        query = query.where(devices.c.revoked_at.is_(None))
+    with store.read() as connection:
+        rows = connection.execute(query).all()
+    since = now() - _SILENT_AFTER
+    found = []
+    for row in rows:
+        online = row.connected and not row.revoked_at and row.seen_at > since
+        status = row.status and _parse_status(row.status)
+        found.append(Device(**row._asdict() | {"online": online, "status": status}))
+    return found
+
+
+@lru_cache(maxsize=2048)
+def _parse_status(text: str) -> DeviceStatus:
+    """Pages and the rollout step read every status many times for each time that it changes."""
+    return DeviceStatus.model_validate_json(text)
+
+
+def record_statuses(store: Store, latest: Mapping[str, bytes]) -> None:
+    """`latest` is each device's last message. An empty one is its farewell or its last will."""
+    statuses = {device: _read_status(content) for device, content in latest.items() if content}
+    with store.write() as connection:
+        for device, content in sorted(latest.items()):
+            change = update(devices).filter_by(id=device, revoked_at=None)
+            change = change.values(connected=bool(content), seen_at=now())
+            if content:
+                change = change.values(status=statuses[device].model_dump(mode="json"))
+            connection.execute(change)
+        intake.enqueue(store, connection, intake.of_statuses(connection, statuses))
+
+
+def _read_status(content: bytes) -> DeviceStatus:
+    """One that cannot be read replaces the last too, which would otherwise pass for current."""
+    if (cause := size_refusal(content)) is None:
+        try:
+            return DeviceStatus.model_validate_json(content)
+        except ValidationError as error:
+            cause = str(describe(error.errors()[:1]))[:200]
+        except NewerFormatError as error:
+            cause = str(error)
+    return DeviceStatus(agent_version="unknown", warnings=(f"its status is unreadable: {cause}",))
+
+
+def list_set_aside(store: Store, limit: int = 100) -> list[dict[str, object]]:
+    """The latest refused packets, newest first."""
+    query = select(records.set_aside).order_by(records.set_aside.c.received_at.desc()).limit(limit)
+    with store.read() as connection:
+        rows = connection.execute(query).mappings()
+        return [{**row, "received_at": row["received_at"].isoformat()} for row in rows]
+
+
+def list_trays(store: Store, last: int | None = None) -> Iterator[dict[str, object]]:
+    """Each station's trays in its own order, with how much of each has arrived.
+
+    `last` keeps only that many, those that the cloud received last.
+    """
+    trays, parts = records.trays, records.frame_parts
+
+    def count(table: Table) -> ScalarSelect[int]:
+        return select(func.count()).where(table.c.tray_id == trays.c.id).scalar_subquery()
+
+    needed = select(func.max(parts.c.part_count)).where(parts.c.tray_id == trays.c.id)
+    query = select(
+        *trays.c["id", "device_id", "site", "sequence", "lot_id", "model_sha256"],
+        count(records.specimens).label("specimens"),
+        count(records.crops).label("crops"),
+        (count(parts) == func.coalesce(needed.scalar_subquery(), -1)).label("frame"),
+    ).order_by("device_id", "sequence")
+    wanted: ColumnElement[bool] = trays.c.device_id.is_not(None)
+    if last is not None:
+        latest = select(trays.c.id).where(wanted).order_by(trays.c.received_at.desc()).limit(last)
+        wanted = trays.c.id.in_(latest.correlate(None))
+    with store.read() as connection:
+        rows = connection.execution_options(yield_per=1000).execute(query.where(wanted))
+        yield from map(dict, rows.mappings())
+
+
+def stored_counts(store: Store) -> dict[str, int]:
+    """What stations have sent. Rows are counted, so a record stored twice would count twice."""
+    trays, parts = records.trays, records.frame_parts
+    sent = select(trays.c.id).where(trays.c.device_id.is_not(None))
+    imported = select(trays.c.id).where(trays.c.device_id.is_(None))
+    whole = select(parts.c.tray_id).group_by(parts.c.tray_id)
+    queries = {
+        "lots": select(records.lots.c.id),
+        "trays": sent,
+        "specimens": select(records.specimens).where(records.specimens.c.tray_id.in_(sent)),
+        "crops": select(records.crops).where(records.crops.c.tray_id.not_in(imported)),
+        "frames": whole.having(func.count() == func.max(parts.c.part_count)),
+        "set_aside": select(records.set_aside),
+    }
+    with store.read() as connection:
+        return {
+            name: connection.execute(select(func.count()).select_from(q.subquery())).scalar_one()
+            for name, q in queries.items()
+        }

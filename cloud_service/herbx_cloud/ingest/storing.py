@@ -1,0 +1,253 @@
+"""Packets into the store, exactly once. A receipt exists only after its packet's commit.
+
+A usual batch costs one transaction and at most two packs, however many packets it holds.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from hashlib import sha256
+from math import inf
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Table, delete, insert, select
+from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, StatementError
+
+from herbx_base.errors import RefusedError
+from herbx_cloud.fleet.upload_quota import added_today, count_added
+from herbx_cloud.labelling import intake
+from herbx_protocol.lots import LotRecord
+from herbx_protocol.packets import Packet, read_packet
+from herbx_protocol.receipts import Receipt, Receipts
+from herbx_protocol.trays import TrayRecord
+from herbx_store.packs import write_pack
+from herbx_store.restores import check_not_on_hold
+from herbx_store.schema import records
+from herbx_store.schema.base import now
+from herbx_store.schema.devices import devices
+from herbx_store.schema.review import review_queue
+from herbx_store.store import Store
+
+_AT_ONCE_BYTES = 32_000_000
+"""Of inflated packets in memory. A batch of small ones can inflate to a hundred times that."""
+_Rows = dict[Table, list[dict[str, Any]]]
+
+
+class Delivery(NamedTuple):
+    device_id: str
+    """From the topic, which the broker has tied to a certificate. Never from the content."""
+    content: bytes
+
+
+class _Arrival(NamedTuple):
+    device_id: str
+    site: str
+    packet: Packet
+    size_bytes: int
+
+
+def ingest(
+    store: Store, deliveries: Sequence[Delivery], bytes_per_day: float = inf
+) -> dict[str, Receipts]:
+    """Each admitted sender's receipts. A stranger or a revoked device gets none.
+
+    Nor does one that has added `bytes_per_day` today, so it keeps its packets and tries again. So
+    do all senders when the store is down, which raises `UnavailableError`.
+    """
+    senders = devices.c.id.in_({delivery.device_id for delivery in deliveries})
+    admitted = select(devices.c.id, devices.c.site, added_today()).where(senders)
+    with store.read() as connection:
+        check_not_on_hold(connection)
+        found = connection.execute(admitted.where(devices.c.revoked_at.is_(None)))
+        sites = {device: site for device, site, added in found if added < bytes_per_day}
+
+    arrivals: list[_Arrival] = []
+    answers, held_bytes = [], 0
+    for number, (device_id, content) in enumerate(deliveries, 1):
+        if device_id in sites:
+            try:
+                packet = read_packet(content)
+                arrivals.append(_Arrival(device_id, sites[device_id], packet, len(content)))
+                held_bytes += packet.size_bytes
+            except RefusedError as error:
+                receipt = Receipt(sha256=sha256(content).hexdigest(), refusal=str(error))
+                answers.append((device_id, len(content), receipt))
+        if held_bytes > _AT_ONCE_BYTES or number == len(deliveries):
+            for arrival, refusal in zip(arrivals, _store_apart(store, arrivals), strict=True):
+                packet = arrival.packet
+                receipt = Receipt(sha256=packet.sha256, record_id=packet.header.id, refusal=refusal)
+                answers.append((arrival.device_id, arrival.size_bytes, receipt))
+            arrivals, held_bytes = [], 0
+
+    _set_aside(store, [answer for answer in answers if answer[2].refusal])
+    by_device = defaultdict(list)
+    for device_id, _, receipt in answers:
+        by_device[device_id].append(receipt)
+    return {device: Receipts(at=now(), receipts=tuple(r)) for device, r in by_device.items()}
+
+
+def _store_apart(store: Store, arrivals: Sequence[_Arrival]) -> list[str | None]:
+    """Each packet's refusal, or None. One that the database rejects is found by halving."""
+    if not arrivals:
+        return []
+    try:
+        with suppress(IntegrityError):  # Another worker was given a copy, and committed first.
+            return _store(store, arrivals)
+        return _store(store, arrivals)
+    except (StatementError, OverflowError) as error:
+        if isinstance(error, DBAPIError) and not isinstance(error, DataError | IntegrityError):
+            raise  # The database's fault, not the packet's.
+        if len(arrivals) == 1:
+            cause = str(getattr(error, "orig", error)).partition("\n")[0]
+            return [f"cannot be stored: {cause[:200]}"]
+    half = len(arrivals) // 2
+    return _store_apart(store, arrivals[:half]) + _store_apart(store, arrivals[half:])
+
+
+def _store(store: Store, arrivals: Sequence[_Arrival]) -> list[str | None]:
+    fresh, refusals = _sort_out(store, arrivals)
+    if not fresh:
+        return refusals
+    rows: _Rows = defaultdict(list)
+    received_at = now()
+    for arrival in fresh:
+        _add_record_rows(rows, arrival, received_at)
+    for kind in ("crops", "frame"):
+        _add_image_rows(rows, store, [a.packet for a in fresh if a.packet.header.kind == kind])
+    with store.write() as connection:
+        _insert(store, connection, rows)
+        intake.enqueue(store, connection, rows[review_queue])
+        stored = records.set_aside.c.sha256.in_([arrival.packet.sha256 for arrival in fresh])
+        connection.execute(delete(records.set_aside).where(stored))
+        count_added(store, connection, ((a.device_id, a.packet.size_bytes) for a in fresh))
+    return refusals
+
+
+def _sort_out(
+    store: Store, arrivals: Sequence[_Arrival]
+) -> tuple[list[_Arrival], list[str | None]]:
+    """The packets that are new, and every packet's refusal. A repeat is neither."""
+    ids = records.packets.c.record_id.in_({arrival.packet.header.id for arrival in arrivals})
+    with store.read() as connection:
+        known = connection.execute(select(records.packets).where(ids)).all()
+    hashes = {(row.record_id, row.part): row.sha256 for row in known}
+    owners = {row.record_id: row.site for row in known}
+    fresh: list[_Arrival] = []
+    refusals: list[str | None] = []
+    for arrival in arrivals:
+        packet, refusal = arrival.packet, None
+        key = (packet.header.id, packet.part)
+        if key in hashes:
+            if hashes[key] != packet.sha256:
+                refusal = f"conflict: {packet.part} is stored already, with other content"
+        # By site, so that a station which is enrolled again can finish sending its records.
+        elif owners.setdefault(packet.header.id, arrival.site) != arrival.site:
+            refusal = "conflict: this record belongs to another site"
+        else:
+            hashes[key] = packet.sha256
+            fresh.append(arrival)
+        refusals.append(refusal)
+    # Workers that insert in one order cannot deadlock.
+    return sorted(fresh, key=lambda a: (a.packet.header.id, a.packet.part)), refusals
+
+
+def _add_record_rows(rows: _Rows, arrival: _Arrival, received_at: datetime) -> None:
+    device_id, site, packet, _ = arrival
+    header, record, digest = packet.header, packet.record, packet.sha256
+    rows[records.packets].append(
+        {"record_id": header.id, "part": packet.part, "sha256": digest, "site": site}
+    )
+    if record is None or packet.fields is None:
+        return
+    origin = {
+        "id": record.id,
+        "device_id": device_id,
+        "site": site,
+        "received_at": received_at,
+        "model_name": record.model.name,
+        "model_sha256": record.model.sha256,
+    }
+    if isinstance(record, LotRecord):
+        revision = {"revision": record.revision, "record": packet.fields}
+        details = record.model_dump(include={"reference", "supplier", "claim"})
+        result = record.decision.model_dump(include={"outcome", "share"})
+        rows[records.lots].append(origin | revision | details | result)
+        rows[records.lot_revisions].append(
+            revision | {"lot_id": record.id, "sha256": digest, "received_at": received_at}
+        )
+        rows[review_queue] += intake.of_lot(record, site, received_at)
+        return
+    rows[records.trays].append(
+        origin
+        | record.model_dump(include={"sequence", "captured_at", "latency_ms"})
+        | {
+            "lot_id": record.lot,
+            "synthetic": record.model.synthetic,
+            "specimen_count": header.total,
+            "record": packet.fields | {"specimens": []},
+        }
+    )
+    rows[records.specimens] += _specimen_rows(record, header.first)
+    rows[review_queue] += intake.of_tray(record, site, header.first, received_at)
+
+
+def _specimen_rows(tray: TrayRecord, first: int) -> list[dict[str, Any]]:
+    return [
+        {
+            "tray_id": tray.id,
+            "position": position,
+            **specimen.box._asdict(),
+            "predicted": specimen.label,
+            "confidence": specimen.probabilities.get(specimen.label),
+            "probabilities": specimen.probabilities,
+            "verdict": specimen.verdict,
+            "reason": specimen.reason,
+            "unfamiliarity": specimen.unfamiliarity,
+        }
+        for position, specimen in enumerate(tray.specimens, first)
+    ]
+
+
+def _add_image_rows(rows: _Rows, store: Store, packets: Sequence[Packet]) -> None:
+    """Writes their pack, before the commit: a crash may orphan a pack, but never a row."""
+    places = iter(write_pack(store.objects, [image for p in packets for image in p.images]))
+    for packet in packets:
+        header = packet.header
+        table, shared = records.crops, dict[str, Any](tray_id=header.id)
+        if header.kind == "frame":
+            table = records.frame_parts
+            shared |= {"part_count": header.total, "frame_sha256": header.frame_sha256}
+        for position in range(header.first, header.first + len(packet.images)):
+            rows[table].append({**shared, "position": position, **next(places)._asdict()})
+
+
+def _insert(store: Store, connection: Connection, rows: Mapping[Any, Sequence[Any]]) -> None:
+    lot = store.insert(records.lots)
+    revised = {c.name: c for c in lot.excluded if c.name not in ("id", "received_at")}
+    newer = lot.excluded.revision >= records.lots.c.revision
+    statements = (
+        insert(records.packets),
+        lot.on_conflict_do_update(index_elements=["id"], set_=revised, where=newer),
+        insert(records.lot_revisions),
+        store.insert(records.trays).on_conflict_do_nothing(),  # Each slice of a tray names it.
+        insert(records.specimens),
+        insert(records.crops),
+        insert(records.frame_parts),
+    )
+    for statement in statements:
+        if batch := rows.get(statement.table):
+            connection.execute(statement, batch)
+
+
+def _set_aside(store: Store, refused: Sequence[tuple[str, int, Receipt]]) -> None:
+    """The sender keeps the bytes, and we keep the reason."""
+    rows = [
+        {"device_id": device, "size_bytes": size, "sha256": r.sha256, "reason": r.refusal}
+        for device, size, r in refused
+    ]
+    if rows:
+        statement = store.insert(records.set_aside).values(received_at=now())
+        with store.write() as connection:
+            connection.execute(statement.on_conflict_do_nothing(), rows)
+            count_added(store, connection, ((device, 0) for device, *_ in refused))

@@ -1,0 +1,41 @@
+"""Store the parcels on a USB stick, and leave their receipts on it for the stations."""
+
+from pathlib import Path
+
+from herbx_base.durable import write_durably
+from herbx_base.errors import RefusedError
+from herbx_cloud.authority import device_of
+from herbx_cloud.broker.bus import BATCH_MESSAGES
+from herbx_cloud.cloud import Cloud
+from herbx_cloud.fleet.membership import admitted_logins
+from herbx_cloud.ingest.storing import Delivery, ingest
+from herbx_protocol.parcels import MAX_PARCEL_BYTES, PARCEL_SUFFIX, RECEIPTS_SUFFIX, seal, unseal
+from herbx_protocol.receipts import Announcement, Receipt, Receipts
+from herbx_store.restores import gaps
+
+
+def find_parcels(stick: Path) -> list[Path]:
+    if found := sorted(stick.rglob(f"[!.]*{PARCEL_SUFFIX}")):
+        return found
+    raise RefusedError(f"{stick} holds no parcels: write them with herbx agent export")
+
+
+def import_parcel(cloud: Cloud, path: Path) -> list[Receipt]:
+    """Importing one again stores nothing more."""
+    if path.stat().st_size > MAX_PARCEL_BYTES:
+        raise RefusedError(f"it is larger than a parcel can be, {MAX_PARCEL_BYTES:,} bytes")
+    login, contents = unseal(path.read_bytes(), cloud.authority.password)
+    device = device_of(login)
+    answers: list[Receipts] = []
+    for first in range(0, len(contents), BATCH_MESSAGES):
+        if login not in admitted_logins(cloud.store, login):
+            raise RefusedError(f"device {device} is revoked, unknown, or has a newer key")
+        batch = [Delivery(device, each) for each in contents[first : first + BATCH_MESSAGES]]
+        answers += ingest(cloud.store, batch).values()
+    with cloud.store.read() as connection:  # A station with no link hears of restores this way.
+        announcement = Announcement(gaps=gaps(connection))
+    sealed = [message.model_dump_json().encode() for message in (announcement, *answers)]
+    write_durably(
+        path.with_suffix(RECEIPTS_SUFFIX), seal(login, cloud.authority.password(login), sealed)
+    )
+    return [receipt for answer in answers for receipt in answer.receipts]

@@ -1,0 +1,72 @@
+"""A page of a pool's lots or disagreements, read without surveying the whole pool."""
+
+from datetime import datetime
+from itertools import islice
+from typing import NamedTuple
+
+from sqlalchemy import func, select, union_all
+
+from herbx_cloud.labelling.intake import STANDS
+from herbx_cloud.labelling.pool.labels import opinions
+from herbx_cloud.labelling.pool.listing import SpecimenRow, list_specimens
+from herbx_cloud.labelling.pool.pools import Pool
+from herbx_cloud.labelling.pool.truth import Opinion, Truth, lot_truth
+from herbx_store.schema.pool import label_batches, labels
+from herbx_store.schema.records import lots, trays
+
+
+class StationLot(NamedTuple):
+    id: str
+    reference: str
+    site: str
+    supplier: str
+    received_at: datetime
+    truth: Truth
+    opinions: list[Opinion]
+
+
+def station_lots(
+    pool: Pool, count: int, text: str = "", lot_id: str | None = None
+) -> list[StationLot]:
+    """The newest, among those whose reference, site or supplier holds `text`."""
+    query = select(*lots.c[StationLot._fields[:5]]).where(lots.c.model_name == pool.name)
+    if lot_id is not None:
+        query = query.where(lots.c.id == lot_id)
+    if text := text.strip():
+        named = lots.c.reference + " " + lots.c.site + " " + lots.c.supplier
+        query = query.where(named.icontains(text, autoescape=True))
+    with pool.store.read() as connection:
+        rows = connection.execute(query.order_by(lots.c.received_at.desc()).limit(count)).all()
+    said = opinions(pool, [row.id for row in rows])
+    results = ((row, said.get((row.id, None), [])) for row in rows)
+    return [StationLot._make((*row, lot_truth(own), own)) for row, own in results]
+
+
+def seeds_of_lot(pool: Pool, lot_id: str, skip: int, count: int) -> list[SpecimenRow]:
+    return list(islice(list_specimens(pool, lot_id), skip, skip + count))
+
+
+def disagreements(pool: Pool, count: int) -> list[SpecimenRow]:
+    """Seeds on which two experts differ, or an expert and a lab; the latest first."""
+    own = (
+        select(labels.c.target, func.max(labels.c.id).label("latest"))
+        .join_from(labels, label_batches, STANDS)
+        .where(label_batches.c.pool == pool.name, labels.c.scope == "specimen")
+    )
+    between_experts = own.group_by(labels.c.target, labels.c.position).having(
+        func.min(labels.c.label) != func.max(labels.c.label),
+        func.min(label_batches.c.author) != func.max(label_batches.c.author),
+    )
+    lab = labels.alias()
+    with_a_lab = (
+        own.join(trays, trays.c.id == labels.c.target)
+        .join(lab, (lab.c.target == trays.c.lot_id) & (lab.c.share == 1))
+        .where(lab.c.label != labels.c.label, labels.c.label.in_(pool.classes))
+        .group_by(labels.c.target)
+    )
+    suspects = union_all(between_experts, with_a_lab).subquery()
+    query = select(suspects.c.target).order_by(suspects.c.latest.desc())
+    with pool.store.read() as connection:
+        tray_ids = list(dict.fromkeys(connection.scalars(query)))
+    rows = list_specimens(pool, tray_ids=tray_ids)
+    return list(islice((row for row in rows if row.state == "disputed"), count))

@@ -1,0 +1,85 @@
+"""The next seeds to label: the most useful, spread over sites, with blind audit seeds mixed in."""
+
+import random
+from collections.abc import Collection
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, func, select
+
+from herbx_cloud.labelling.intake import WHOLE, Why, same_seed
+from herbx_cloud.labelling.pool.labels import all_found, record, specimen_id
+from herbx_cloud.labelling.pool.pools import Pool
+from herbx_cloud.labelling.pool.truth import Label
+from herbx_store.schema.devices import devices
+from herbx_store.schema.records import crops, specimens
+from herbx_store.schema.review import review_queue as queue
+
+AUDIT_EVERY = 5
+
+# A seed can be shown once its crop is here.
+_SHOWABLE = queue.join(crops, same_seed(crops)).join(specimens, same_seed(specimens))
+
+
+class Queued(NamedTuple):
+    """An audit seed comes with nothing that could sway its label."""
+
+    id: str
+    why: Why
+    site: str | None = None
+    predicted: str | None = None
+    confidence: float | None = None
+
+
+def next_seeds(pool: Pool, count: int = 50) -> list[Queued]:
+    """A site's k-th seed counts for its worth over √k. Either kind fills in for the other."""
+    waiting = (
+        select(*queue.c["tray_id", "position", "why", "worth"])
+        .add_columns(*specimens.c["predicted", "confidence"])
+        .select_from(_SHOWABLE)
+        .where(queue.c.pool == pool.name, queue.c.waiting, WHOLE)
+        .order_by(queue.c.worth.desc())
+    )
+    sites = select(devices.c.site).distinct().subquery()
+    of_site = waiting.where(~queue.c.audit)
+    best = of_site.with_only_columns(queue.c.worth).where(queue.c.site == sites.c.site).limit(1)
+    of_site = of_site.where(queue.c.site == bindparam("site")).limit(count)
+    with pool.store.read() as connection:
+        tops = connection.execute(select(best.scalar_subquery(), sites.c.site)).all()
+        ranked = [
+            (row.worth / rank**0.5, site, row)
+            for _, site in sorted((top for top in tops if top[0] is not None), reverse=True)[:count]
+            for rank, row in enumerate(connection.execute(of_site, {"site": site}), 1)
+        ]
+        drawn = connection.execute(
+            waiting.where(queue.c.audit, queue.c.site == "").limit(count)
+        ).all()
+    drawn = drawn[: max(count // AUDIT_EVERY, count - len(ranked))]
+    seeds = [
+        Queued(specimen_id(row.tray_id, row.position), row.why, site, *row[-2:])
+        for _, site, row in sorted(ranked, key=lambda each: -each[0])[: count - len(drawn)]
+    ]
+    # Audit seeds keep their order, so that an expert who stops early still leaves a fair sample.
+    places = sorted(random.Random(len(seeds)).sample(range(len(seeds) + len(drawn)), len(drawn)))
+    for place, row in zip(places, drawn, strict=True):
+        seeds.insert(place, Queued(specimen_id(row.tray_id, row.position), "audit"))
+    return seeds
+
+
+def count_waiting(pool: Pool) -> int:
+    query = select(func.count()).where(
+        queue.c.pool == pool.name, queue.c.audit.in_((False, True)), queue.c.waiting
+    )
+    with pool.store.read() as connection:
+        return connection.execute(query).scalar_one()
+
+
+def answer(pool: Pool, ids: Collection[str], label: str, author: str) -> int:
+    """Label seeds that the queue offered, and return the batch. Audit seeds are random picks."""
+    label, keys = pool.label_named(label), sorted(set(all_found(pool, ids).values()))
+    query = select(queue.c.tray_id, queue.c.position).where(
+        queue.c.tray_id.in_({tray for tray, _ in keys}), queue.c.audit
+    )
+    with pool.store.read() as connection:
+        drawn = {(tray, position) for tray, position in connection.execute(query)}
+    new = [Label("specimen", *key, label, random_pick=key in drawn) for key in keys]
+    return record(pool, new, author)

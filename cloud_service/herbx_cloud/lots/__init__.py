@@ -1,0 +1,1 @@
+"""The lots that stations have sent, and their reports."""

@@ -1,0 +1,154 @@
+"""The lots that stations have sent: search, shares by supplier, a spreadsheet and each report."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Set
+from datetime import date, datetime, time
+from typing import Annotated, NamedTuple
+
+from pydantic import BaseModel, Field, model_validator
+from sqlalchemy import ColumnElement, Row, extract, func, or_, select
+
+from herbx_base.sheets import sheet_bytes
+from herbx_protocol.lots import LotRecord, Outcome, folded
+from herbx_store.objects import MissingObjectError
+from herbx_store.schema.records import lots
+from herbx_store.store import Store
+
+PAGE = 50
+Day = Annotated[date, Field(ge=date(1971, 1, 1), le=date(9000, 1, 1))]
+Words = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
+
+
+class Search(BaseModel, frozen=True, extra="forbid"):
+    """Days are the cloud's own, on which a lot arrived: a station's clock may be wrong."""
+
+    text: Words = Field(default="", description="Part of the reference or the claimed species.")
+    site: Words = ""
+    supplier: Words = Field(default="", description="Part of the name.")
+    outcome: Outcome | None = None
+    since: Day | None = None
+    until: Day | None = None
+    page: int = Field(default=1, ge=1, le=10**6)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_blanks(cls, fields: dict[str, object]) -> dict[str, object]:
+        return {name: value for name, value in fields.items() if value != ""}
+
+    def conditions(self) -> Iterator[ColumnElement[bool]]:
+        def holds(column: ColumnElement[str], text: str) -> ColumnElement[bool]:
+            return column.icontains(unicodedata.normalize("NFC", text.strip()), autoescape=True)
+
+        if self.text:
+            yield or_(holds(lots.c.reference, self.text), holds(lots.c.claim, self.text))
+        if self.supplier:
+            yield holds(lots.c.supplier, self.supplier)
+        if self.site:
+            yield lots.c.site == self.site
+        if self.outcome:
+            yield lots.c.outcome == self.outcome
+        if self.since:
+            yield lots.c.received_at >= datetime.combine(self.since, time.min).astimezone()
+        if self.until:
+            yield lots.c.received_at <= datetime.combine(self.until, time.max).astimezone()
+
+
+class StoredLot(BaseModel, frozen=True):
+    site: str
+    device_id: str
+    received_at: datetime
+    record: LotRecord
+
+
+class Found(BaseModel, frozen=True):
+    total: int
+    lots: list[StoredLot]
+
+
+class Share(NamedTuple):
+    lots: int = 0
+    failed: int = 0
+    summed: float = 0
+
+    @property
+    def mean(self) -> float:
+        return self.summed / self.lots
+
+    def plus(self, other: "Share") -> "Share":
+        return Share(self.lots + other.lots, self.failed + other.failed, self.summed + other.summed)
+
+
+class Supplier(NamedTuple):
+    name: str
+    overall: Share
+    months: dict[date, Share]
+
+
+def search(store: Store, wanted: Search) -> Found:
+    """One page, newest first."""
+    matching = select(lots.c.id).where(*wanted.conditions())
+    order = lots.c.received_at.desc(), lots.c.id
+    chosen = matching.order_by(*order).limit(PAGE).offset((wanted.page - 1) * PAGE)
+    with store.read() as connection:
+        total = connection.execute(select(func.count()).select_from(matching.subquery()))
+        rows = connection.execute(select(lots).where(lots.c.id.in_(chosen)).order_by(*order))
+        return Found(total=total.scalar_one(), lots=[StoredLot(**row) for row in rows.mappings()])
+
+
+def find(store: Store, lot_id: str) -> StoredLot:
+    with store.read() as connection:
+        row = connection.execute(select(lots).filter_by(id=lot_id)).mappings().first()
+    if row is None:
+        raise MissingObjectError(f"no lot {lot_id!r} has arrived")
+    return StoredLot(**row)
+
+
+def sites(store: Store) -> list[str]:
+    with store.read() as connection:
+        return sorted(connection.scalars(select(lots.c.site).distinct()))
+
+
+def by_supplier(store: Store, wanted: Search) -> list[Supplier]:
+    """The worst first. Each lot counts once, since doubtful lots have more seeds counted.
+
+    Months are UTC, and spellings that differ only in case or spacing are one supplier.
+    """
+    keys = lots.c.supplier, *(extract(part, lots.c.received_at) for part in ("year", "month"))
+    sums = func.count(), func.count().filter(lots.c.outcome == "fail"), func.sum(lots.c.share)
+    query = select(*keys, *sums).where(lots.c.share.is_not(None), *wanted.conditions())
+    spelt: dict[str, str] = {}
+    months: dict[str, dict[date, Share]] = defaultdict(dict)
+    overall: dict[str, Share] = defaultdict(Share)
+    with store.read() as connection:
+        for supplier, year, number, *figures in connection.execute(query.group_by(*keys)):
+            name = spelt.setdefault(folded(supplier), supplier)
+            month, share = date(int(year), int(number), 1), Share(*figures)
+            months[name][month] = share.plus(months[name].get(month, Share()))
+            overall[name] = share.plus(overall[name])
+    found = (Supplier(name, overall[name], months[name]) for name in overall)
+    return sorted(found, key=lambda each: -each.overall.mean)
+
+
+def spreadsheet(store: Store, wanted: Search, recalled: Set[str]) -> bytes:
+    """Every lot that matches, on any page. `recalled` holds the hashes of recalled bundles."""
+    query = select(lots).where(*wanted.conditions()).order_by(lots.c.received_at.desc())
+    with store.read() as connection:
+        rows = connection.execution_options(yield_per=1000).execute(query)
+        return sheet_bytes(_COLUMNS.split(), (_cells(row, recalled) for row in rows))
+
+
+_COLUMNS = """lot supplier claim site received_at result share share_low share_high limit seeds
+    inspector closed_at model model_version model_recalled synthetic device id"""
+
+
+def _cells(row: Row[tuple[object, ...]], recalled: Set[str]) -> tuple[object, ...]:
+    lot = LotRecord.model_validate(row.record)
+    decision, model = lot.decision, lot.model
+    return (
+        *(lot.reference, lot.supplier, lot.claim, row.site, row.received_at.isoformat()),
+        *(decision.outcome, decision.share, decision.low, decision.high, lot.limit),
+        *(decision.tally.seeds, lot.inspector, lot.closed_at and lot.closed_at.isoformat()),
+        *(model.name, model.version, model.sha256 in recalled, model.synthetic),
+        *(row.device_id, lot.id),
+    )

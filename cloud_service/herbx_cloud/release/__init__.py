@@ -1,0 +1,1 @@
+"""From a snapshot to the fleet: candidates, their assessment, rollouts and downloads."""

@@ -1,0 +1,129 @@
+"""Serve the signed releases to stations, and keep them moving without a person.
+
+Nothing is served while a restore is on hold, and no bundle or engine unless it is approved.
+"""
+
+import logging
+import math
+import re
+import threading
+import time
+from collections.abc import Iterable
+from datetime import timedelta
+from functools import lru_cache
+from typing import TYPE_CHECKING, Annotated
+
+from fastapi import APIRouter, Header, HTTPException, Response
+from tuf.api.metadata import Metadata, Timestamp
+
+from herbx_base.errors import RefusedError
+from herbx_cloud.release import rollouts
+from herbx_protocol.plan import METADATA_ROUTE, PLAN_TARGET, TARGETS_ROUTE, Plan
+from herbx_registry.signing.repository import LIFETIME, parse_targets
+
+if TYPE_CHECKING:
+    from herbx_cloud.cloud import Cloud
+
+MIRROR_AFTER_S = 10
+"""MLflow takes seconds to import, which must not slow the stations' downloads."""
+_log = logging.getLogger(__name__)
+
+
+def router(cloud: "Cloud") -> APIRouter:
+    routes = APIRouter(include_in_schema=False)
+    # A whole fleet asks for the same few files at once.
+    read_object = lru_cache(maxsize=4)(cloud.store.objects.get)
+
+    def read_file(name: str) -> bytes:
+        if cloud.registry.held():
+            raise HTTPException(503, "releases are on hold after a restore")
+        if (content := cloud.registry.file(name)) is None:
+            raise HTTPException(404)
+        return content
+
+    @routes.get(METADATA_ROUTE + "{role}.json")
+    def metadata(role: str) -> Response:
+        if not re.fullmatch(r"[0-9a-z.]{1,30}", role):
+            raise HTTPException(404)
+        return Response(read_file(f"{role}.json"), media_type="application/json")
+
+    @routes.get(TARGETS_ROUTE + PLAN_TARGET)
+    def plan() -> Response:
+        return Response(read_file(PLAN_TARGET), media_type="application/json")
+
+    @routes.get(TARGETS_ROUTE + "{kind}/{name}")
+    def target(kind: str, name: str, range: Annotated[str, Header()] = "") -> Response:
+        approved = parse_targets(read_file("targets.json")).targets.get(f"{kind}/{name}")
+        if approved is None:
+            raise HTTPException(404)
+        content = memoryview(read_object(f"{kind}/{approved.hashes['sha256']}"))
+        resumed = re.fullmatch(r"bytes=([0-9]{1,12})-", range)
+        if resumed is None or not 0 < (start := int(resumed[1])) < len(content):
+            return Response(content, media_type="application/octet-stream")
+        sent = {"Content-Range": f"bytes {start}-{len(content) - 1}/{len(content)}"}
+        return Response(content[start:], 206, sent, "application/octet-stream")
+
+    return routes
+
+
+class ReleaseLoop:
+    def __init__(self, cloud: "Cloud") -> None:
+        self._cloud = cloud
+        self._announced: bytes | None = None
+        self._watch_at_s = 0.0
+        self._mirror_at_s = math.inf
+
+    def step(self) -> bool:
+        """Renew the online signatures, move rollouts on and tell MLflow. True if there is news.
+
+        A failure is raised, so that the service's health shows it long before signatures expire.
+        """
+        registry = self._cloud.registry
+        if registry.held() or registry.needs_first_passphrase():
+            return False
+        self._renew()
+        if self._announced in (None, registry.file(PLAN_TARGET)):  # News of a recall goes first.
+            self._watch()
+        announced, self._announced = self._announced, registry.file(PLAN_TARGET)
+        if announced != self._announced:
+            self._mirror_at_s = time.monotonic() + MIRROR_AFTER_S
+        elif time.monotonic() >= self._mirror_at_s:
+            self._mirror_at_s = math.inf
+            threading.Thread(target=registry.mirror, name="mirror", daemon=True).start()
+        return announced != self._announced
+
+    def _renew(self) -> None:
+        registry = self._cloud.registry
+        timestamp = Metadata[Timestamp].from_bytes(registry.file("timestamp.json") or b"").signed
+        if timestamp.expires - registry.clock() < LIFETIME["online"] - timedelta(days=1):
+            with registry.changing():
+                pass
+            if warning := registry.expiry_warning():
+                _log.warning("%s", warning)
+
+    def _watch(self) -> None:
+        started_s = time.monotonic()
+        plan = Plan.model_validate_json(self._cloud.registry.file(PLAN_TARGET) or b"")
+        if started_s >= self._watch_at_s and any(each.trial for each in plan.models):
+            rollouts.watch(self._cloud)
+            # Reading a large fleet's reports is given a tenth of the time at most.
+            self._watch_at_s = started_s + min(10 * (time.monotonic() - started_s), 10)
+
+
+def forgotten_recalls(cloud: "Cloud") -> set[str]:
+    """Bundles that stations say were recalled, and this restored cloud does not know of."""
+    reports = (station.status.recalled for station in rollouts.fleet(cloud) if station.status)
+    return set().union(*reports) - cloud.registry.recalled()
+
+
+def resume(cloud: "Cloud", actor: str, passphrase: str, recalled: Iterable[str] = ()) -> None:
+    """After a restore, recall `recalled` and all that stations know to have been recalled.
+
+    It signs everything anew, since stations refuse the backup's older version numbers.
+    """
+    hashes = set(recalled)
+    if malformed := [each for each in hashes if not re.fullmatch("[0-9a-f]{64}", each)]:
+        raise RefusedError(f"{malformed[0]!r} is not a bundle's hash: give all 64 characters")
+    hashes |= forgotten_recalls(cloud)
+    cloud.registry.recall(hashes, actor, "recalled after the backup was made", passphrase)
+    cloud.registry.renew(actor, passphrase)

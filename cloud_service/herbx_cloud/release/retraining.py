@@ -1,0 +1,47 @@
+"""Train again once enough new labels have arrived. It ends in a candidate, never an approval."""
+
+import logging
+import subprocess
+from collections.abc import Sequence
+
+from herbx_base.processes import start_child
+from herbx_cloud.cloud import Cloud
+from herbx_cloud.labelling.pool.freezing import new_labels
+from herbx_cloud.labelling.pool.pools import Pool
+
+log = logging.getLogger(__name__)
+
+
+class Retraining:
+    """One model at a time. A model's first version is always a person's to train."""
+
+    def __init__(self, cloud: Cloud, after_labels: int, train_command: Sequence[str]) -> None:
+        self._cloud = cloud
+        self._after_labels = after_labels
+        self._command = train_command
+        self._child: subprocess.Popen[bytes] | None = None
+        self._tried: dict[str, tuple[str, int]] = {}
+
+    def step(self) -> None:
+        if self._child is not None:
+            if self._child.poll() is None:
+                return
+            if self._child.returncode != 0:
+                log.error("retraining failed, and waits for more labels: %s", self._child.args)
+            self._child = None
+        newest = {version.name: version for version in self._cloud.registry.versions()}
+        for pool in Pool.every(self._cloud.store):
+            if pool.name not in newest or self._cloud.registry.held():
+                continue
+            snapshot = newest[pool.name].manifest.lineage.snapshot
+            count = new_labels(pool, snapshot)
+            if count >= self._after_labels and self._tried.get(pool.name) != (snapshot, count):
+                self._tried[pool.name] = (snapshot, count)
+                # Our standard output is kept for the one line that says we are ready.
+                self._child = start_child([*self._command, f"--name={pool.name}"], stdout=2)
+                return
+
+    def close(self) -> None:
+        if self._child is not None:
+            self._child.kill()
+            self._child.wait()

@@ -1,0 +1,89 @@
+"""The cloud's HTTPS routes. Only health, enrolment and renewal answer without a login."""
+
+import hmac
+from collections.abc import Callable
+from typing import Annotated, TypeVar
+
+from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
+from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi.security import HTTPBasic, HTTPBasicCredentials
+from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic import ValidationError
+from starlette.requests import ClientDisconnect
+
+from herbx_base.errors import HerbxError, RefusedError
+from herbx_cloud.cloud import Cloud
+from herbx_cloud.fleet import membership
+from herbx_cloud.metrics import exposition
+from herbx_cloud.release import distribution
+from herbx_protocol.enrolment import (
+    ENROL_ROUTE,
+    RENEW_ROUTE,
+    Credentials,
+    Enrolment,
+    EnrolRequest,
+    RenewRequest,
+)
+from herbx_protocol.message import Message
+
+_MAX_REQUEST_BYTES = 32_000
+_M = TypeVar("_M", bound=Message)
+
+
+def build_api(cloud: Cloud, faults: Callable[[], dict[str, str]]) -> FastAPI:
+    """`faults` says what is wrong with each part of this process that is not well."""
+    app = FastAPI(openapi_url=None)
+    metrics_login = b"Bearer " + cloud.authority.metrics_token_file.read_bytes().strip()
+
+    @app.exception_handler(HerbxError)
+    def explain(_request: Request, error: HerbxError) -> Response:
+        if isinstance(error, RefusedError):
+            return PlainTextResponse(str(error), 403)
+        # The cause may name the database, and the caller may be anyone.
+        return PlainTextResponse("the cloud is unavailable, or on hold after a restore", 503)
+
+    @app.exception_handler(ClientDisconnect)
+    def let_go(_request: Request, _error: ClientDisconnect) -> Response:
+        return Response(status_code=400)  # A station's link broke, which is worth no traceback.
+
+    @app.get("/healthz")
+    def health() -> Response:
+        failing = sorted(faults())
+        return JSONResponse({"failing": failing}, 503 if failing else 200)
+
+    @app.get("/metrics")
+    def metrics(authorization: Annotated[str, Header()] = "") -> Response:
+        if not hmac.compare_digest(authorization.encode(), metrics_login):
+            raise HTTPException(401, headers={"WWW-Authenticate": "Bearer"})
+        return Response(exposition(cloud, faults()), media_type=CONTENT_TYPE_LATEST)
+
+    @app.post(ENROL_ROUTE)
+    def enrol(body: Annotated[bytes, Depends(_small_body)]) -> Enrolment:
+        return membership.enrol(cloud, _parse(EnrolRequest, body))
+
+    @app.post(RENEW_ROUTE)
+    def renew(body: Annotated[bytes, Depends(_small_body)]) -> Credentials:
+        return membership.renew(cloud, _parse(RenewRequest, body))
+
+    def station(login: Annotated[HTTPBasicCredentials, Depends(HTTPBasic())]) -> None:
+        if not membership.is_admitted(cloud, login.username, login.password):
+            raise HTTPException(401, headers={"WWW-Authenticate": "Basic"})
+
+    app.include_router(distribution.router(cloud), dependencies=[Depends(station)])
+    return app
+
+
+async def _small_body(request: Request) -> bytes:
+    body = b""
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _MAX_REQUEST_BYTES:
+            raise HTTPException(413, f"a request may have {_MAX_REQUEST_BYTES} bytes at most")
+    return body
+
+
+def _parse(shape: type[_M], body: bytes) -> _M:
+    try:
+        return shape.model_validate_json(body)
+    except ValidationError as error:
+        raise HTTPException(400, f"the body is not a valid {shape.__name__}") from error

@@ -1,0 +1,1 @@
+"""From a snapshot to the batches that a network is shown."""

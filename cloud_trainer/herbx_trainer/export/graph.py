@@ -1,0 +1,80 @@
+"""A trained network as an ONNX graph with its heatmaps, checked against torch before it leaves."""
+
+import io
+import warnings
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from herbx_base.errors import RefusedError
+from herbx_trainer.export.precision import split_precisions
+from herbx_trainer.network.classifier import Classifier
+from herbx_trainer.network.novelty import Novelty
+from herbx_vision.arrays import Pixels
+from herbx_vision.model.backends import BackendError
+from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
+from herbx_vision.model.backends.selection import self_test
+from herbx_vision.model.bundle import Graph, Reference
+from herbx_vision.model.outputs import INPUT, Outputs
+
+_OPSET = 17
+"""The newest that JetPack 6's TensorRT parses in full."""
+_TOLERANCE = 0.01
+
+
+class Exported(nn.Module):
+    """Returns the fields of `Outputs`. With no novelty detector, every distance is zero."""
+
+    def __init__(self, classifier: Classifier, novelty: Novelty | None) -> None:
+        super().__init__()
+        self.classifier, self.novelty = classifier, novelty
+
+    def forward(self, crops: Tensor) -> tuple[Tensor, ...]:
+        features = self.classifier.trunk(self.classifier.normalise(crops))
+        logits, *heatmaps = self.classifier.explain(features)
+        distance = self.novelty(crops) if self.novelty else logits.sum(dim=1) * 0
+        return logits, *heatmaps, distance
+
+
+@torch.no_grad()
+def export(network: Exported, candidates: Pixels) -> tuple[Graph, Reference]:
+    """The reference inputs are picked from `candidates`.
+
+    They are the clearest of each class, since a heatmap changes class with a close call.
+    """
+    network.eval()
+    logits = network.classifier(torch.from_numpy(candidates))
+    clearest = logits.log_softmax(dim=1).topk(2, dim=0).indices.flatten().unique()[:6]
+    inputs = candidates[clearest.numpy()]
+    try:
+        traced = _trace(network, torch.from_numpy(inputs))
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error).partition("\n")[0]
+        raise RefusedError(f"choose a backbone that exports to ONNX: {cause}") from error
+    by_torch = Outputs(*(each.numpy() for each in network(torch.from_numpy(inputs))))
+    try:
+        self_test(OnnxRuntime(traced), Reference(inputs, by_torch), _TOLERANCE)
+    except BackendError as error:
+        raise RefusedError(f"the exported graph does not agree with torch: {error}") from error
+    # This rounds the weights, so calibration and every score must come from the graph.
+    graph = split_precisions(onnx.load_from_string(traced))
+    return graph, Reference(inputs, OnnxRuntime(graph.onnx()).run(inputs))
+
+
+def _trace(network: Exported, crops: Tensor) -> bytes:
+    content = io.BytesIO()
+    with warnings.catch_warnings():
+        # The tracing exporter is deprecated, but takes a second where its successor takes twenty.
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            network,
+            (crops,),
+            content,  # type: ignore[arg-type]
+            dynamo=False,
+            opset_version=_OPSET,
+            input_names=[INPUT],
+            output_names=list(Outputs._fields),
+            dynamic_axes={name: {0: "n"} for name in (INPUT, *Outputs._fields)},
+        )
+    return content.getvalue()

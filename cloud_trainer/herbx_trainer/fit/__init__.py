@@ -1,0 +1,1 @@
+"""Learning the weights, and then the thresholds."""

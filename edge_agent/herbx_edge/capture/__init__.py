@@ -1,0 +1,1 @@
+"""Where frames come from: the camera, and the inbox folder."""

@@ -1,0 +1,1 @@
+"""From a frame to verdicts that are stored in their lot."""

@@ -1,0 +1,111 @@
+"""Inspectors' PINs, under which findings are recorded. Only salted scrypt hashes are stored."""
+
+import hashlib
+import hmac
+import math
+import os
+import re
+import threading
+import time
+import unicodedata
+from collections.abc import Callable
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from herbx_base.durable import write_durably
+from herbx_base.errors import RefusedError, UnavailableError
+from herbx_protocol.lots import Typed, folded
+from herbx_protocol.message import Message, Versioned
+
+_FREE_TRIES = 5
+_FIRST_WAIT_S = 30
+_LONGEST_WAIT_S = 3600
+
+
+class WrongPinError(RefusedError):
+    """The inspector has no PIN, or another."""
+
+
+class ThrottledError(WrongPinError):
+    """Not even the right PIN is looked at until the wait is over."""
+
+
+class _Entry(Message):
+    name: Typed
+    salt: str
+    scrypt: str
+
+
+class _Saved(Versioned):
+    called = "pins.json"
+
+    inspectors: dict[str, _Entry] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """By folded name."""
+
+
+class Inspectors:
+    """Thread-safe. The file is read at each use, so a change needs no restart."""
+
+    def __init__(self, path: Path, clock: Callable[[], float] = time.monotonic) -> None:
+        self._path, self._clock, self._lock = path, clock, threading.Lock()
+        self._misses: dict[str, tuple[int, float]] = {}
+        """How many in a row, and until when to wait. By salt, so a new PIN starts afresh."""
+
+    def names(self) -> list[str]:
+        return sorted(entry.name for entry in self._read().values())
+
+    def set(self, name: str, pin: str) -> None:
+        if not re.fullmatch(r"[0-9]{4,12}", _digits(pin)):
+            raise RefusedError("a PIN has 4 to 12 digits")
+        salt = os.urandom(16).hex()
+        try:
+            entry = _Entry(name=name, salt=salt, scrypt=_hash(pin, salt))
+        except ValidationError:
+            raise RefusedError("a name is one line of 1 to 200 characters") from None
+        self._write(self._read() | {folded(name): entry})
+
+    def remove(self, name: str) -> None:
+        entries = self._read()
+        if entries.pop(folded(name), None) is None:
+            raise RefusedError(f"{name} has no PIN")
+        self._write(entries)
+
+    def verify(self, name: str, pin: str) -> str:
+        """The inspector's name as it was enrolled. Raises `WrongPinError`."""
+        if (entry := self._read().get(folded(name))) is None:
+            raise WrongPinError(f"{name} has no PIN here: set one with `herbx agent pin`")
+        with self._lock:  # Guesses that arrive together are still counted one by one.
+            misses, until_s = self._misses.get(entry.salt, (0, -math.inf))
+            if (left_s := until_s - self._clock()) > 0:
+                raise ThrottledError(f"too many wrong PINs: wait {math.ceil(left_s)} s")
+            if hmac.compare_digest(_hash(pin, entry.salt), entry.scrypt):
+                self._misses.pop(entry.salt, None)
+                return entry.name
+            over = misses + 1 - _FREE_TRIES
+            wait_s = 0 if over < 0 else min(_FIRST_WAIT_S << over, _LONGEST_WAIT_S)
+            self._misses[entry.salt] = (misses + 1, self._clock() + wait_s)
+        raise WrongPinError(f"that is not the PIN of {entry.name}")
+
+    def _read(self) -> dict[str, _Entry]:
+        try:
+            return _Saved.model_validate_json(self._path.read_bytes()).inspectors
+        except FileNotFoundError:
+            return {}
+        except ValidationError:
+            cause = f"{self._path} is damaged: delete it, and set each PIN again"
+            raise UnavailableError(cause) from None
+
+    def _write(self, entries: dict[str, _Entry]) -> None:
+        self._path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        write_durably(self._path, _Saved(inspectors=entries).model_dump_json().encode(), 0o600)
+
+
+def _digits(pin: str) -> str:
+    """A Korean keyboard may type full-width digits."""
+    return unicodedata.normalize("NFKC", pin).strip()
+
+
+def _hash(pin: str, salt: str) -> str:
+    typed = _digits(pin).encode(errors="replace")
+    return hashlib.scrypt(typed, salt=salt.encode(), n=2**14, r=8, p=1).hex()

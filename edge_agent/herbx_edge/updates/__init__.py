@@ -1,0 +1,1 @@
+"""How signed models reach the station, and which of them serves."""

@@ -1,0 +1,301 @@
+"""The models that a station runs. It needs no network, and serves nothing that is not approved.
+
+A new version is loaded and self-tested in the background, and takes over between two trays. One
+that fails its self-test, keeps ending the process or gives non-finite outputs is set aside, and
+the last good one returns.
+"""
+
+import hashlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from herbx_base.errors import RefusedError
+from herbx_edge.updates.shadow import Shadow, ShadowJob, classify_again
+from herbx_edge.updates.slots import MAX_CRASHES, Slots
+from herbx_protocol.plan import Comparison, Failure, Plan, ReleaseStatus, Serving
+from herbx_protocol.trays import ModelRef
+from herbx_protocol.verdicts import Prediction
+from herbx_vision.arrays import Pixels
+from herbx_vision.model.backends import BackendError
+from herbx_vision.model.bundle import Bundle
+from herbx_vision.model.inference import Inspection, Model
+from herbx_vision.photo.specimens import Specimen
+
+RETRY_S = 6 * 3600
+"""A bundle that was set aside is tried again after this, in case the fault was the station's."""
+RETRY_WITH_NO_MODEL_S = 60
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Installed:
+    ref: ModelRef
+    model: Model
+
+
+class Models:
+    """Thread-safe. `in_use` gives the bundles of open lots, which are kept.
+
+    `in_use` and `on_change` are called from a background thread, with no lock held.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        backend: str = "auto",
+        threads: int | None = None,
+        in_use: Callable[[], Set[str]] = frozenset,
+        on_change: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.slots = Slots(folder)
+        self._load_model = partial(Model.load, cache_dir=folder, backend=backend, threads=threads)
+        self._in_use, self._on_change = in_use, on_change
+        self._lock = threading.RLock()
+        self._state = self.slots.read()
+        self._loaded: dict[str, Installed] = {}
+        self._failed_at_s = dict.fromkeys(self._state.failures, time.monotonic())
+        self._update_error: str | None = None
+        self._wake, self._closed = threading.Event(), False
+        self._shadow = Shadow(folder / "comparisons.json", self.wake)
+        for name in self._state.names():
+            # What served last comes first: its successor may need minutes to build an engine.
+            choices = self._state.choices(name)
+            last = self._state.active.get(name)
+            self._serve_first(name, sorted(choices, key=lambda sha256: sha256 != last))
+        self._reported = self.status()
+        self._thread = threading.Thread(target=self._work, name="models", daemon=True)
+        self._thread.start()
+
+    def serving(self) -> dict[str, Installed]:
+        with self._lock:
+            active = self._state.active.items()
+            return {name: self._loaded[sha] for name, sha in active if sha in self._loaded}
+
+    def by_hash(self, sha256: str) -> Installed | None:
+        """The model that an open lot began with. None if it is recalled, set aside or gone."""
+        with self._lock:
+            if sha256 in self._state.failures:
+                return self._loaded.get(sha256) if sha256 in self._state.active.values() else None
+        return self._load(sha256)
+
+    def inspect(
+        self,
+        installed: Installed,
+        frame_rgb: Pixels,
+        tray_id: str,
+        lot_id: str | None = None,
+        specimens: Sequence[Specimen] | None = None,
+    ) -> Inspection:
+        """`Model.inspect`, under watch."""
+        with self._shadow.standing_back(), self.slots.running(installed.ref.sha256, "inspect"):
+            try:
+                inspection = installed.model.inspect(frame_rgb, specimens)
+            except BackendError as error:
+                self._fault(installed.ref, str(error))
+                raise
+        self._check_finite(installed.ref, inspection.predictions)
+        with self._lock:
+            name = installed.ref.name
+            serve, beside = self._state.assignment(name)
+            other, trial = self._loaded.get(beside or ""), self._trial(name)
+        if other and trial and serve == installed.ref.sha256 and inspection.predictions:
+            rerun = partial(self._rerun, other)
+            self._shadow.submit(ShadowJob(name, trial, tray_id, lot_id, inspection, rerun))
+        return inspection
+
+    def status(self) -> ReleaseStatus:
+        with self._lock:
+            trials = {name: self._trial(name) for name in self._state.names()}
+            return ReleaseStatus(
+                plan_serial=self._state.plan.serial,
+                serving=tuple(
+                    Serving(
+                        model=i.ref, backend=i.model.backend, backend_reason=i.model.backend_reason
+                    )
+                    for i in self.serving().values()
+                ),
+                failures=tuple(self._state.failures.values()),
+                comparisons=tuple(self._shadow.tally(n, t) for n, t in trials.items() if t),
+                recalled=self._state.recalled,
+                update_error=self._update_error,
+            )
+
+    def approve(self, approved: Iterable[ModelRef], recalled: Iterable[str]) -> None:
+        """Take the verified list of approvals. Any other model has stopped serving on return."""
+        with self._lock:
+            gone = tuple(sorted({*self._state.recalled, *recalled}))
+            allowed = {ref.sha256: ref for ref in approved if ref.sha256 not in gone}
+            self._loaded = {sha: each for sha, each in self._loaded.items() if sha in allowed}
+            self._change(approved=allowed, recalled=gone)
+        self.wake()
+
+    def follow(self, plan: Plan, device: str) -> None:
+        """Take a verified plan. A new rollout gives a bundle that once failed another try."""
+        with self._lock:
+            attempts = {each.name: each.attempt for each in plan.models}
+            failures = {
+                sha256: failure
+                for sha256, failure in self._state.failures.items()
+                if sha256 in self._state.approved and failure.attempt == attempts.get(failure.name)
+            }
+            self._change(plan=plan, device=device, failures=failures)
+        self.wake()
+
+    def wanted(self) -> Mapping[str, bool]:
+        """The bundles that the plan asks of this station, and whether each is approved."""
+        state = self._state
+        return {
+            sha256: state.allows(plan.name, sha256)
+            for plan in state.plan.models
+            for sha256 in state.assignment(plan.name)
+            if sha256
+        }
+
+    def report_update(self, error: str | None) -> None:
+        self._update_error = error
+        self.wake()
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self.wake()
+        self._shadow.close()
+        self._thread.join(timeout=5)  # An engine build is not worth waiting for.
+        self.slots.stop()
+
+    def _work(self) -> None:
+        self.wake()
+        while True:
+            self._wake.wait(RETRY_WITH_NO_MODEL_S)
+            self._wake.clear()
+            if self._closed:
+                return
+            try:
+                self._settle()
+            except Exception:  # noqa: BLE001
+                _log.exception("could not bring the models in line with the plan")
+
+    def _settle(self) -> None:
+        self._report()
+        for name in self._state.names():
+            self._serve_first(name, self._state.choices(name))
+            self._report()
+            if (beside := self._state.assignment(name).beside) and self._may_try(name, beside):
+                self._load(beside)
+        self._report()
+        in_use = self._in_use()
+        with self._lock:
+            state = self._state
+            needed = {*state.active.values(), *self.wanted(), *in_use} & state.approved.keys()
+            self._loaded = {sha: each for sha, each in self._loaded.items() if sha in needed}
+            for name in state.names():
+                needed |= set(self._usable(name)[:2])
+            self.slots.keep_only(needed)
+
+    def _report(self) -> None:
+        if (status := self.status()) != self._reported:
+            self._reported = status
+            self._on_change()
+
+    def _serve_first(self, name: str, choices: Sequence[str]) -> None:
+        usable = (sha for sha in choices if self._may_try(name, sha) and self._load(sha))
+        chosen = next(usable, None)
+        with self._lock:
+            if chosen and chosen not in self._state.choices(name):
+                return  # The plan changed while it loaded, and that has woken the next round.
+            active = {key: sha for key, sha in self._state.active.items() if key != name}
+            if chosen and chosen != self._state.active.get(name):
+                _log.info("now serving %s v%s", name, self._state.approved[chosen].version)
+            self._change(active=active | ({name: chosen} if chosen else {}))
+
+    def _usable(self, name: str) -> list[str]:
+        on_disk = (sha for sha in self._state.choices(name) if self.slots.path(sha).exists())
+        return [sha256 for sha256 in on_disk if sha256 not in self._state.failures]
+
+    def _may_try(self, name: str, sha256: str) -> bool:
+        if sha256 not in self._state.failures:
+            return self._state.allows(name, sha256)
+        wait_s = RETRY_S if name in self.serving() else RETRY_WITH_NO_MODEL_S
+        return time.monotonic() - self._failed_at_s[sha256] >= wait_s
+
+    def _load(self, sha256: str) -> Installed | None:
+        with self._lock:
+            ref, loaded = self._state.approved.get(sha256), self._loaded.get(sha256)
+        if ref is None or (loaded and sha256 not in self._state.failures):
+            return loaded
+        path = self.slots.path(sha256)
+        if not path.exists():
+            return None
+        try:
+            if self.slots.take_crashes(sha256):
+                raise RefusedError(f"it ended the agent {MAX_CRASHES} times in a row")
+            content = path.read_bytes()
+            if hashlib.sha256(content).hexdigest() != sha256:
+                _log.warning("%s is corrupt, and will be downloaded again", path)
+                path.unlink()
+                return None
+            with self.slots.running(sha256, "load"):
+                installed = Installed(ref, self._load_model(Bundle.from_bytes(content)))
+        except (RefusedError, OSError) as error:
+            self._set_aside(ref, str(error))
+            return None
+        with self._lock:
+            if sha256 not in self._state.approved:
+                return None
+            self._loaded[sha256] = installed
+            self._change(failures={k: f for k, f in self._state.failures.items() if k != sha256})
+        return installed
+
+    def _trial(self, name: str) -> Comparison | None:
+        plan = self._state.plan_for(name)
+        if plan.trial is None or self._state.assignment(name).beside is None:
+            return None
+        return Comparison(
+            candidate=plan.trial.candidate,
+            attempt=plan.attempt,
+            role="shadow" if plan.trial.shadow else "serving",
+        )
+
+    def _rerun(self, other: Installed, inspection: Inspection) -> Sequence[Prediction]:
+        with self.slots.running(other.ref.sha256, "shadow"):
+            try:
+                predictions, _ = classify_again(
+                    other.model, inspection.cutouts, inspection.predictions
+                )
+            except BackendError as error:
+                self._fault(other.ref, str(error))
+                raise
+        self._check_finite(other.ref, predictions)
+        return predictions
+
+    def _check_finite(self, ref: ModelRef, predictions: Sequence[Prediction]) -> None:
+        if any(each.reason == "model-failure" for each in predictions):
+            self._fault(ref, "it gave non-finite outputs")
+
+    def _fault(self, ref: ModelRef, cause: str) -> None:
+        # With nothing to fall back on it stays: it refers the seeds that it fails on.
+        if set(self._usable(ref.name)) - {ref.sha256}:
+            self._set_aside(ref, cause)
+            self.wake()
+
+    def _set_aside(self, ref: ModelRef, cause: str) -> None:
+        cause = f"{ref.name} v{ref.version} was set aside: {cause[:500]}"
+        _log.error("%s", cause)
+        with self._lock:
+            attempt = self._state.plan_for(ref.name).attempt
+            failure = Failure(name=ref.name, sha256=ref.sha256, attempt=attempt, cause=cause)
+            self._failed_at_s[ref.sha256] = time.monotonic()
+            self._change(failures=self._state.failures | {ref.sha256: failure})
+
+    def _change(self, **changes: object) -> None:
+        changed = self._state.model_copy(update=changes)
+        if changed != self._state:
+            self._state = changed
+            self.slots.write(changed)

@@ -1,0 +1,131 @@
+"""What a station keeps on disk about its models, and which of them it should run.
+
+A bundle is a file named by its hash, which appears only once it is whole. The state is replaced
+whole too, so after a power cut at any moment the station has its old model or its new one.
+"""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Iterator, Set
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pydantic import Field
+
+from herbx_base.durable import write_durably
+from herbx_protocol.message import Versioned
+from herbx_protocol.plan import Assignment, Failure, ModelPlan, Plan
+from herbx_protocol.trays import ModelRef
+
+MAX_CRASHES = 3
+_COPIES = ("state.json", "state.copy.json")
+_log = logging.getLogger(__name__)
+
+
+class SlotState(Versioned):
+    called = "the station's state.json"
+
+    device: str = ""
+    plan: Plan = Plan()
+    approved: dict[str, ModelRef] = Field(default_factory=dict)
+    recalled: tuple[str, ...] = ()
+    """Never forgotten, so a cloud restored from a backup cannot bring one back."""
+    active: dict[str, str] = Field(default_factory=dict)
+    """By model name, the bundle that last served."""
+    failures: dict[str, Failure] = Field(default_factory=dict)
+
+    def names(self) -> list[str]:
+        return sorted({*self.active, *(each.name for each in self.plan.models)})
+
+    def plan_for(self, name: str) -> ModelPlan:
+        planned = (each for each in self.plan.models if each.name == name)
+        return next(planned, ModelPlan(name=name, stable=self.active.get(name)))
+
+    def assignment(self, name: str) -> Assignment:
+        return self.plan_for(name).assignment(self.device)
+
+    def allows(self, name: str, sha256: str | None) -> bool:
+        return sha256 in self.approved and self.approved[sha256].name == name
+
+    def choices(self, name: str) -> list[str]:
+        """Approved bundles to serve, best first: the planned one, then those to fall back on."""
+        plan, wanted, active = (
+            self.plan_for(name),
+            self.assignment(name).serve,
+            self.active.get(name),
+        )
+        good = [plan.stable, *plan.earlier]
+        # One that was rolled back serves only while nothing else can.
+        order = [wanted, active, *good] if active in good else [wanted, *good, active]
+        allowed = (each for each in dict.fromkeys(order) if each and self.allows(name, each))
+        return list(allowed) if wanted else []
+
+
+class Slots:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        for name in ("bundles", "running"):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        for leftover in folder.rglob(".*.pending"):
+            leftover.unlink()
+        self._lock = threading.Lock()
+        self._running: Counter[Path] = Counter()
+
+    def read(self) -> SlotState:
+        for name in _COPIES:
+            with suppress(OSError, ValueError):
+                return SlotState.model_validate_json((self.folder / name).read_bytes())
+        return SlotState()
+
+    def write(self, state: SlotState) -> None:
+        """A full disk does not stop a recall or a fallback: they hold until the next start."""
+        try:
+            for name in _COPIES:
+                write_durably(self.folder / name, state.model_dump_json().encode())
+        except OSError as error:
+            _log.warning("cannot save which models to run: %s", error)
+
+    def path(self, sha256: str) -> Path:
+        return self.folder / "bundles" / f"{sha256}.herbx"
+
+    def keep_only(self, hashes: Set[str]) -> None:
+        """Delete every other bundle, with its engines, crash counts and unfinished downloads."""
+        for name in ("bundles", "engines", "running"):
+            for path in (self.folder / name).glob("[!.]*"):
+                if path.name[:64] not in hashes:
+                    path.unlink(missing_ok=True)
+
+    def take_crashes(self, sha256: str) -> bool:
+        """Whether this bundle has ended the process too many times in a row. If so, count anew."""
+        marks = list((self.folder / "running").glob(f"{sha256}.*"))
+        with self._lock:
+            looping = any(self._count(mark) >= MAX_CRASHES for mark in marks)
+            for mark in marks if looping else ():
+                mark.unlink(missing_ok=True)
+        return looping
+
+    @contextmanager
+    def running(self, sha256: str, stage: str) -> Iterator[None]:
+        """Leave a mark that only the death of the process keeps. Dying when idle leaves none."""
+        mark = self.folder / "running" / f"{sha256}.{stage}"
+        with self._lock, suppress(OSError):
+            self._running[mark] += 1
+            if self._running[mark] == 1:
+                with mark.open("ab") as file:
+                    file.write(b"x")
+        try:
+            yield
+        finally:
+            with self._lock, suppress(OSError):
+                self._running -= Counter([mark])
+                mark.unlink()
+
+    def stop(self) -> None:
+        """An orderly stop in the middle of a long engine build is no crash."""
+        with self._lock:
+            for mark in self._running:
+                mark.unlink(missing_ok=True)
+
+    def _count(self, mark: Path) -> int:
+        return mark.stat().st_size if mark.exists() else 0

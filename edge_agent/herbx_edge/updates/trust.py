@@ -1,0 +1,87 @@
+"""What the cloud has signed: the approved targets and the plan, verified from the pinned root.
+
+python-tuf does the verifying. Expiry is judged by the clock of the cloud, heard over the pinned
+connection, because a station's own clock may be decades out in either direction.
+
+python-tuf has no public way to set that time or to write durably, so this reaches into
+`_trusted_set` and `_persist_file`, and pyproject.toml holds it to one major version.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+
+import httpx2
+from tuf.api.exceptions import DownloadHTTPError, DownloadLengthMismatchError
+from tuf.ngclient.fetcher import FetcherInterface
+from tuf.ngclient.updater import Updater
+
+from herbx_base.durable import write_durably
+from herbx_base.errors import RefusedError
+from herbx_protocol.plan import METADATA_ROUTE, PLAN_TARGET, TARGETS_ROUTE, Plan
+from herbx_protocol.trays import ModelRef
+
+MAX_PLAN_BYTES = 16 << 20
+AS_STORED = {"Accept-Encoding": "identity"}
+
+
+class Signed(Updater):
+    """One look at the repository. Raises python-tuf's `RepositoryError` and `DownloadError`."""
+
+    def __init__(self, http: httpx2.Client, root: bytes, folder: Path) -> None:
+        # A station that is enrolled into another fleet starts its trust afresh.
+        folder /= hashlib.sha256(root).hexdigest()[:16]
+        folder.mkdir(parents=True, exist_ok=True)
+        self._http, self._source = http, _Fetcher(self)
+        super().__init__(str(folder), METADATA_ROUTE, fetcher=self._source, bootstrap=root)
+        self.refresh()
+        signed = self._trusted_set.targets
+        self.targets = signed.targets
+        """Signed by the approval key itself, never by a key that it delegates to."""
+        self.recalled: list[str] = signed.unrecognized_fields["recalled"]
+        self.approved = [
+            ModelRef.model_validate(target.custom)
+            for path, target in self.targets.items()
+            if path.startswith("bundles/")
+        ]
+
+    def plan(self) -> Plan:
+        target = self.get_targetinfo(PLAN_TARGET)
+        if target is None or target.length > MAX_PLAN_BYTES:
+            raise RefusedError("the cloud has signed no plan of a readable size")
+        content = self._source.download_bytes(TARGETS_ROUTE + PLAN_TARGET, target.length)
+        target.verify_length_and_hashes(content)
+        return Plan.model_validate_json(content)
+
+    def chunks(self, url: str) -> Iterator[bytes]:
+        with self._http.stream("GET", url, headers=AS_STORED) as response:
+            if date := response.headers.get("Date"):
+                self._trusted_set.reference_time = parsedate_to_datetime(date)
+            if not response.is_success:
+                raise DownloadHTTPError(
+                    f"{url} answered {response.status_code}", response.status_code
+                )
+            yield from response.iter_raw()
+
+    def _persist_file(self, filename: str, data: bytes) -> None:
+        # Durably, or a power cut would let a replay in; and only on a change, for a full disk.
+        path = Path(filename)
+        if not path.exists() or path.read_bytes() != data:
+            write_durably(path, data)
+
+
+class _Fetcher(FetcherInterface):
+    def __init__(self, signed: Signed) -> None:
+        self._signed = signed
+
+    def _fetch(self, url: str) -> Iterator[bytes]:
+        return self._signed.chunks(url)
+
+    def download_bytes(self, url: str, max_length: int) -> bytes:
+        content = bytearray()
+        for chunk in self.fetch(url):
+            content += chunk
+            if len(content) > max_length:
+                raise DownloadLengthMismatchError(f"{url} is longer than {max_length} bytes")
+        return bytes(content)

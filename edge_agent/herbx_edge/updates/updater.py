@@ -1,0 +1,156 @@
+"""Fetch what the signed plan asks of this station. Whatever goes wrong, the old model serves on.
+
+It checks when it is told of a release, and on a timer in case it was not told.
+"""
+
+import logging
+import os
+import random
+import threading
+from pathlib import Path
+from typing import BinaryIO
+
+import httpx2
+from pydantic import Field
+from tuf.api.exceptions import DownloadError, LengthOrHashMismatchError, RepositoryError
+from tuf.api.metadata import TargetFile
+
+from herbx_base.durable import fsync_dir
+from herbx_base.errors import HerbxError, RefusedError, UnavailableError
+from herbx_base.settings_file import Section
+from herbx_edge.updates.serving import Models
+from herbx_edge.updates.trust import AS_STORED, Signed
+from herbx_edge.uplink.identity import Identity
+from herbx_protocol.plan import TARGETS_ROUTE, bundle_target, engine_target
+from herbx_vision.model.backends import tensorrt
+
+_log = logging.getLogger(__name__)
+
+
+class UpdateSettings(Section):
+    poll_s: float = Field(default=300, ge=0.1, le=86400)
+    """The longest wait between looks for updates, in case the cloud's announcement was missed."""
+
+
+class _InterruptedError(Exception):
+    """There is news, perhaps of a recall, which must not wait behind a slow download."""
+
+
+class Updater:
+    def __init__(
+        self, identity: Identity, models: Models, settings: UpdateSettings | None = None
+    ) -> None:
+        self._identity, self._models = identity, models
+        self._poll_s = (settings or UpdateSettings()).poll_s
+        self._poked, self._stopped = threading.Event(), False
+        self._thread = threading.Thread(target=self._work, name="updater", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def poke(self) -> None:
+        self._poked.set()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self.poke()
+        if self._thread.is_alive():
+            self._thread.join(timeout=5)
+
+    def check(self) -> None:
+        """Look once. Raises `RefusedError` for what fails to verify, or `UnavailableError`."""
+        identity, models = self._identity, self._models
+        try:
+            signed = Signed(identity.http, identity.tuf_root, models.slots.folder / "trust")
+            models.approve(signed.approved, signed.recalled)
+            # After the approvals, so that a recall lands even if the plan cannot be read.
+            models.follow(signed.plan(), identity.device_id)
+            # A bundle that is refused must not keep another from the station.
+            faults = [self._fetch(signed, *wanted) for wanted in models.wanted().items()]
+        except (RepositoryError, ValueError) as error:
+            raise RefusedError(f"refused an update that does not verify: {error}") from error
+        except (DownloadError, httpx2.HTTPError, OSError) as error:
+            raise UnavailableError(f"cannot fetch updates: {error}") from error
+        if any(faults):
+            raise RefusedError("; ".join(filter(None, faults)))
+
+    def _work(self) -> None:
+        backoff_s = 0.25  # The first failure is often a release that landed between two requests.
+        while not self._stopped:
+            self._poked.clear()
+            try:
+                self.check()
+                self._models.report_update(None)
+                backoff_s, wait_s = 0.25, self._poll_s
+            except _InterruptedError:
+                continue
+            except Exception as error:  # noqa: BLE001
+                _log.warning("%s", error, exc_info=not isinstance(error, HerbxError))
+                self._models.report_update(" ".join(str(error).split())[:500])
+                backoff_s = wait_s = min(backoff_s * 2, self._poll_s)
+            if not self._stopped:
+                self._poked.wait(wait_s * random.uniform(0.5, 1))
+
+    def _fetch(self, signed: Signed, sha256: str, is_approved: bool) -> str | None:
+        """Returns why the bundle cannot be had, if it cannot."""
+        if not is_approved:
+            return f"the plan names bundle {sha256[:12]}, which is not approved"
+        if not (path := self._models.slots.path(sha256)).exists():
+            try:
+                self._fetch_engine(signed, sha256)
+                self._download(signed.targets[bundle_target(sha256)], path)
+            except RefusedError as error:
+                return str(error)
+            except httpx2.HTTPStatusError as error:
+                return f"the cloud answered {error.response.status_code} for bundle {sha256[:12]}"
+            self._models.wake()
+        return None
+
+    def _fetch_engine(self, signed: Signed, sha256: str) -> None:
+        """An engine only saves a build, so one that does not verify is done without."""
+        if not any(path.startswith(f"engines/{sha256}") for path in signed.targets):
+            return
+        profile = tensorrt.hardware_profile()
+        if profile and (target := signed.targets.get(engine_target(sha256, profile))):
+            path = tensorrt.engine_path(self._models.slots.folder, sha256, profile)
+            try:
+                if not path.exists():
+                    self._download(target, path)
+            except (RefusedError, httpx2.HTTPStatusError) as error:
+                _log.warning("building an engine here instead: %s", error)
+
+    def _download(self, target: TargetFile, path: Path) -> None:
+        """Resume from what is on disk. `path` appears only once it is whole and verified."""
+        path.parent.mkdir(exist_ok=True)
+        partial = path.with_suffix(".partial")
+        try:
+            with partial.open("a+b") as file:
+                if file.tell() < target.length:
+                    self._receive(target, file)
+                file.flush()
+                os.fsync(file.fileno())
+                target.verify_length_and_hashes(file)
+        except LengthOrHashMismatchError as error:
+            partial.unlink()
+            raise RefusedError(
+                f"{target.path} is not the file that was approved: {error}"
+            ) from error
+        except OSError:
+            partial.unlink(missing_ok=True)  # On a full disk, unsent records need the room more.
+            raise
+        partial.replace(path)
+        fsync_dir(path.parent)
+
+    def _receive(self, target: TargetFile, file: BinaryIO) -> None:
+        headers = AS_STORED | {"Range": f"bytes={file.tell()}-"}
+        url = TARGETS_ROUTE + target.path
+        with self._identity.http.stream("GET", url, headers=headers) as response:
+            response.raise_for_status()
+            if response.status_code != httpx2.codes.PARTIAL_CONTENT:
+                file.seek(file.truncate(0))
+            for chunk in response.iter_raw():
+                file.write(chunk)
+                if file.tell() > target.length:
+                    raise LengthOrHashMismatchError(f"it is longer than {target.length} bytes")
+                if self._poked.is_set():
+                    raise _InterruptedError

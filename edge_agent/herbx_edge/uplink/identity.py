@@ -1,0 +1,216 @@
+"""A station's key, certificate and pinned trust. The private key never leaves its folder.
+
+Every connection verifies the pinned CA and the host's name. None looks at the station's clock.
+"""
+
+import ssl
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from hashlib import sha256
+from pathlib import Path
+
+import httpx2
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from pydantic import Field
+
+from herbx_base.durable import write_durably
+from herbx_base.errors import RefusedError, UnavailableError
+from herbx_protocol.enrolment import (
+    ENROL_ROUTE,
+    RENEW_ROUTE,
+    Credentials,
+    Enrolment,
+    EnrolRequest,
+    RenewRequest,
+    Token,
+)
+from herbx_protocol.message import Message
+
+_X509_V_FLAG_NO_CHECK_TIME = 0x200000  # OpenSSL's flag, which `ssl` does not name.
+_TIMEOUT_S = 30
+
+
+class _Saved(Enrolment):
+    """One file, so that a power cut cannot part a key from its certificate."""
+
+    key: str = Field(repr=False)
+
+
+class Identity:
+    """Thread-safe. Ask for `http` or `tls_context()` at each use: a renewal may change both."""
+
+    def __init__(self, folder: Path, saved: _Saved) -> None:
+        self._folder = folder
+        self._saved = saved
+        self._lock = threading.RLock()
+        self._http: httpx2.Client | None = None
+
+    @classmethod
+    def load(cls, folder: Path) -> "Identity":
+        path = folder / "identity.json"
+        try:
+            return cls(folder, _Saved.model_validate_json(path.read_bytes()))
+        except FileNotFoundError:
+            raise RefusedError("this station is not enrolled: run herbx agent enrol") from None
+        except ValueError:  # Its text would show the key.
+            raise RefusedError(f"{path} is damaged: enrol again with a new token") from None
+
+    @classmethod
+    def enrol(cls, token_text: str, folder: Path) -> "Identity":
+        """Replaces any earlier identity. If the answer is lost, the same token works again."""
+        token = Token.parse(token_text)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        key = _next_key(folder)
+        with _client(token.url, token.ca) as client:
+            answer = _post(client, ENROL_ROUTE, EnrolRequest(secret=token.secret, csr=_csr(key)))
+        enrolment = Enrolment.model_validate_json(answer)
+        if sha256(enrolment.tuf_root.encode()).hexdigest() != token.tuf_root_sha256:
+            raise RefusedError("the cloud's signing root is not the one that the token pins")
+        saved = _Saved(credentials=enrolment.credentials, tuf_root=enrolment.tuf_root, key=key)
+        _save(folder, saved)
+        (folder / "next.key").unlink()
+        return cls(folder, saved)
+
+    @property
+    def credentials(self) -> Credentials:
+        return self._saved.credentials
+
+    @property
+    def device_id(self) -> str:
+        return self.credentials.device_id
+
+    @property
+    def site(self) -> str:
+        return self.credentials.site
+
+    @property
+    def tuf_root(self) -> bytes:
+        return self._saved.tuf_root.encode()
+
+    @property
+    def certificate_expires_at(self) -> datetime:
+        pem = self.credentials.certificate.encode()
+        return x509.load_pem_x509_certificate(pem).not_valid_after_utc
+
+    @property
+    def http(self) -> httpx2.Client:
+        """Logged in to the cloud, whose URL is its base. Shared: do not close it."""
+        if self._http is None:
+            given = self.credentials
+            self._http = _client(given.url, given.ca, (given.login, given.password))
+        return self._http
+
+    def tls_context(self) -> ssl.SSLContext:
+        """For the broker, with the station's certificate."""
+        with self._lock, _writing_to(self._folder):
+            context = _pinned(self.credentials.ca)
+            context.load_cert_chain(_write_pem(self._folder, self._saved))
+            return context
+
+    def renew(self) -> None:
+        """Raises `RefusedError` if revoked, `UnavailableError` if offline or the disk is full."""
+        with self._lock, _writing_to(self._folder):
+            if not self.credentials.change_key:
+                self._renew(self._saved.key)
+            if self.credentials.change_key:
+                self._renew(_next_key(self._folder))
+                (self._folder / "next.key").unlink()
+
+    def _renew(self, key: str) -> None:
+        csr = _csr(key)
+        signature = _private(self._saved.key).sign(csr.encode(), ec.ECDSA(hashes.SHA256()))
+        request = RenewRequest(
+            certificate=self.credentials.certificate, csr=csr, signature=signature.hex()
+        )
+        old = self.credentials
+        new = Credentials.model_validate_json(_post(self.http, RENEW_ROUTE, request))
+        if new.url != old.url and not _answers(new):  # A typing error must not strand the fleet.
+            new = new.model_copy(update={"url": old.url})
+        saved = _Saved(credentials=new, tuf_root=self._saved.tuf_root, key=key)
+        _save(self._folder, saved)
+        self._saved = saved
+        if (new.url, new.ca, new.password) != (old.url, old.ca, old.password):
+            self._http = None
+
+
+@contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UnavailableError(f"cannot keep the credentials in {folder}: {error}") from error
+
+
+def _save(folder: Path, saved: _Saved) -> None:
+    write_durably(folder / "identity.json", saved.model_dump_json().encode(), 0o600)
+    _write_pem(folder, saved)
+
+
+def _write_pem(folder: Path, saved: _Saved) -> Path:
+    """OpenSSL reads only files. Writing only on a change lets a full disk still upload."""
+    path, content = folder / "device.pem", (saved.key + saved.credentials.certificate).encode()
+    if not path.exists() or path.read_bytes() != content:
+        write_durably(path, content, 0o600)
+    return path
+
+
+def _next_key(folder: Path) -> str:
+    """On disk before the cloud hears of it, so that a lost answer strands nobody."""
+    path = folder / "next.key"
+    if not path.exists():
+        pem = ec.generate_private_key(ec.SECP256R1()).private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.PKCS8,
+            serialization.NoEncryption(),
+        )
+        write_durably(path, pem, 0o600)
+    return path.read_text()
+
+
+def _private(key: str) -> ec.EllipticCurvePrivateKey:
+    loaded = serialization.load_pem_private_key(key.encode(), None)
+    assert isinstance(loaded, ec.EllipticCurvePrivateKey)
+    return loaded
+
+
+def _csr(key: str) -> str:
+    builder = x509.CertificateSigningRequestBuilder().subject_name(x509.Name([]))
+    request = builder.sign(_private(key), hashes.SHA256())
+    return request.public_bytes(serialization.Encoding.PEM).decode()
+
+
+def _pinned(ca: str) -> ssl.SSLContext:
+    context = ssl.create_default_context(cadata=ca)
+    context.verify_flags |= _X509_V_FLAG_NO_CHECK_TIME
+    return context
+
+
+def _client(url: str, ca: str, login: tuple[str, str] | None = None) -> httpx2.Client:
+    # MQTT cannot use a proxy either, so the proxy variables would only half work.
+    return httpx2.Client(
+        base_url=url, verify=_pinned(ca), auth=login, timeout=_TIMEOUT_S, trust_env=False
+    )
+
+
+def _answers(cloud: Credentials) -> bool:
+    try:
+        with _client(cloud.url, cloud.ca) as client:
+            return client.get("/healthz").is_success
+    except httpx2.HTTPError:
+        return False
+
+
+def _post(client: httpx2.Client, route: str, request: Message) -> bytes:
+    try:
+        response = client.post(route, json=request.model_dump())
+    except httpx2.HTTPError as error:
+        raise UnavailableError(f"cannot reach the cloud at {client.base_url}: {error}") from error
+    if response.status_code == httpx2.codes.FORBIDDEN:
+        raise RefusedError(response.text)
+    if not response.is_success:
+        raise UnavailableError(f"the cloud answered {response.status_code}: {response.text[:200]}")
+    return response.content

@@ -1,0 +1,260 @@
+"""The station's queue on disk. A packet counts as sent only on the cloud's own receipt.
+
+Unsent and refused packets are never deleted. Receipted ones are kept for a while, by the cloud's
+clock, so that a cloud restored from a backup can be made whole again.
+"""
+
+import shutil
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+from pydantic import Field
+
+from herbx_base.errors import UnavailableError
+from herbx_base.settings_file import Section
+from herbx_protocol import packets
+from herbx_protocol.lots import LotRecord
+from herbx_protocol.message import check_format
+from herbx_protocol.receipts import Gap, Receipts
+from herbx_protocol.status import Backlog
+from herbx_protocol.trays import TrayRecord
+
+FORMAT = 1
+_UNSENT = "receipted_at IS NULL AND refusal IS NULL"
+_REFUSED = "receipted_at IS NULL AND refusal IS NOT NULL"
+_IS_RECORDS_ONLY_UNSENT = f"""NOT EXISTS (
+    SELECT 1 FROM packets INDEXED BY unsent_by_record
+    WHERE record_id = NEW.record_id AND number != NEW.number AND {_UNSENT}
+)"""
+# Contents have a table of their own because SQLite rewrites a whole row to change its state.
+# Triggers keep the backlog, which is asked for several times a second, however long it is.
+# Only receipted packets are deleted, and they count for nothing there.
+_SCHEMA = f"""
+PRAGMA auto_vacuum = INCREMENTAL;
+PRAGMA journal_mode = WAL;
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS packets (
+    number INTEGER PRIMARY KEY, record_id TEXT NOT NULL, urgency INTEGER NOT NULL,
+    sha256 TEXT NOT NULL UNIQUE, size_bytes INTEGER NOT NULL, receipted_at REAL, refusal TEXT,
+    unsent INTEGER AS ({_UNSENT}), refused INTEGER AS ({_REFUSED})
+);
+CREATE TABLE IF NOT EXISTS contents (
+    number INTEGER PRIMARY KEY REFERENCES packets ON DELETE CASCADE, content BLOB NOT NULL
+);
+CREATE TABLE IF NOT EXISTS backlog AS SELECT 0 AS records, 0 AS size_bytes, 0 AS set_aside;
+CREATE INDEX IF NOT EXISTS by_record ON packets (record_id, urgency);
+CREATE INDEX IF NOT EXISTS by_state ON packets (receipted_at, refusal, urgency, number);
+CREATE INDEX IF NOT EXISTS unsent_by_record ON packets (record_id) WHERE {_UNSENT};
+CREATE INDEX IF NOT EXISTS refused ON packets (number) WHERE {_REFUSED};
+CREATE TRIGGER IF NOT EXISTS added AFTER INSERT ON packets BEGIN UPDATE backlog SET
+    records = records + NEW.unsent * ({_IS_RECORDS_ONLY_UNSENT}),
+    size_bytes = size_bytes + NEW.unsent * NEW.size_bytes,
+    set_aside = set_aside + NEW.refused;
+END;
+CREATE TRIGGER IF NOT EXISTS changed AFTER UPDATE ON packets BEGIN UPDATE backlog SET
+    records = records + (NEW.unsent - OLD.unsent) * ({_IS_RECORDS_ONLY_UNSENT}),
+    size_bytes = size_bytes + (NEW.unsent - OLD.unsent) * NEW.size_bytes,
+    set_aside = set_aside + NEW.refused - OLD.refused;
+END;
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+_KINDS: tuple[packets.Kind, ...] = get_args(packets.Kind)  # Most urgent first.
+_MB = 1_000_000
+
+
+class UploadSettings(Section):
+    crops_only: bool = False
+    """Send no whole frames."""
+    max_kb_per_s: float | None = Field(default=None, ge=1)
+    """Caps the upload. By default there is no cap."""
+    keep_days: float = Field(default=14, ge=0)
+    """How long receipted data is kept, to refill a cloud that was restored from a backup."""
+    warn_below_mb: float = Field(default=2000, ge=0)
+    """With less free disk, the status warns."""
+    refuse_below_mb: float = Field(default=200, ge=0)
+    """With less, receipted data makes way, then trays are refused. Unsent data is never deleted."""
+
+
+class DiskFullError(UnavailableError):
+    """There is no room for another tray until the outbox drains."""
+
+
+class SetAside(NamedTuple):
+    record_id: str
+    kind: packets.Kind
+    sha256: str
+    reason: str
+
+
+class Outbox:
+    """Thread-safe, and other processes may open it too. What `put_*` returns from is durable."""
+
+    def __init__(self, folder: Path, settings: UploadSettings | None = None) -> None:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.settings = settings or UploadSettings()
+        self.on_put: Callable[[], None] = lambda: None
+        self._folder = folder
+        self._lock = threading.Lock()
+        self._gaps: Sequence[Gap] = ()
+        path = folder / "outbox.db"
+        self._database = sqlite3.connect(path, 60, check_same_thread=False)
+        with self._transaction() as database:
+            [found] = database.execute("PRAGMA user_version").fetchone()
+            check_format(path, found, FORMAT)
+            for pragma in (
+                "synchronous = FULL",
+                "foreign_keys = ON",
+                "journal_size_limit = 8000000",
+            ):
+                database.execute(f"PRAGMA {pragma}")
+            if not found:
+                database.executescript(_SCHEMA)
+
+    def put_lot(self, record: LotRecord) -> None:
+        """Each distinct revision is sent once."""
+        self._put(record.id, {"lot": [packets.lot_packet(record)]})
+
+    def put_tray(self, record: TrayRecord, crops: Sequence[bytes], frame: bytes | None) -> None:
+        """`crops` are in the specimens' order. A tray that is here already stays as it is."""
+        parts: dict[packets.Kind, list[bytes]] = {
+            "tray": packets.tray_packets(record),
+            "crops": packets.crop_packets(record.id, crops),
+            "frame": self._frame_packets(record.id, frame),
+        }
+        self._put(record.id, parts)
+
+    def backlog(self) -> Backlog:
+        with self._transaction() as database:
+            records, size_bytes, refused = database.execute("SELECT * FROM backlog").fetchone()
+        return Backlog(records=records, size_bytes=size_bytes, set_aside=refused)
+
+    def unsent(self, limit: int = -1) -> list[str]:
+        """Hashes in sending order: lots and verdicts, then crops, then frames; oldest first."""
+        query = f"SELECT sha256 FROM packets WHERE {_UNSENT} ORDER BY urgency, number LIMIT ?"
+        with self._transaction() as database:
+            return [digest for [digest] in database.execute(query, (limit,))]
+
+    def content(self, digest: str) -> bytes | None:
+        """None if the packet is gone or the disk has damaged it, which sets it aside."""
+        query = "SELECT content FROM packets JOIN contents USING (number) WHERE sha256 = ?"
+        with self._transaction() as database:
+            [content] = database.execute(query, (digest,)).fetchone() or [b""]
+            if sha256(content).hexdigest() == digest:
+                return bytes(content)
+            damaged = "UPDATE packets SET refusal = 'damaged on this disk' WHERE sha256 = ?"
+            database.execute(damaged, (digest,))
+        return None
+
+    def settle(self, answer: Receipts) -> list[str]:
+        """Returns the hashes that were answered: none, if a restore has since undone them."""
+        if any(gap.start <= answer.at <= gap.end for gap in self._gaps):
+            return []
+        at = answer.at.timestamp()
+        with self._transaction() as database:
+            database.executemany(
+                "UPDATE packets SET receipted_at = ?, refusal = ?"
+                " WHERE sha256 = ? AND receipted_at IS NULL",
+                [(None if r.refusal else at, r.refusal, r.sha256) for r in answer.receipts],
+            )
+            self._forget_receipted(database, before=at - self.settings.keep_days * 86_400)
+        return [receipt.sha256 for receipt in answer.receipts]
+
+    def reopen(self, gaps: Sequence[Gap]) -> None:
+        """Queue again whatever the cloud receipted and then lost in a restore."""
+        self._gaps = gaps
+        with self._transaction() as database:
+            database.executemany(
+                "UPDATE packets SET receipted_at = NULL WHERE receipted_at BETWEEN ? AND ?",
+                [(gap.start.timestamp(), gap.end.timestamp()) for gap in gaps],
+            )
+
+    def set_aside(self, limit: int = -1) -> list[SetAside]:
+        """The latest `limit`, oldest first."""
+        query = (
+            "SELECT record_id, urgency, sha256, refusal FROM packets INDEXED BY refused"
+            f" WHERE {_REFUSED} ORDER BY number DESC LIMIT ?"
+        )
+        with self._transaction() as database:
+            rows = database.execute(query, (limit,)).fetchall()[::-1]
+        return [SetAside(id_, _KINDS[urgency], digest, why) for id_, urgency, digest, why in rows]
+
+    def retry_set_aside(self) -> int:
+        """Queue the refused packets again, as after an upgrade of the cloud. Returns how many."""
+        with self._transaction() as database:
+            return database.execute(
+                f"UPDATE packets SET refusal = NULL WHERE {_REFUSED} AND size_bytes <= ?",
+                (packets.MAX_PACKET_BYTES,),
+            ).rowcount
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self._folder).free
+
+    def disk_warning(self) -> str | None:
+        free_mb = self.free_bytes() / _MB
+        if free_mb >= self.settings.warn_below_mb:
+            return None
+        return (
+            f"only {free_mb:.0f} MB of disk are free, and trays are refused below"
+            f" {self.settings.refuse_below_mb:.0f} MB: restore the link, export the outbox to a"
+            " USB stick, or free some space"
+        )
+
+    def check_room(self) -> None:
+        """Call before taking a tray. Receipted data makes way first; then `DiskFullError`."""
+        while self.free_bytes() < self.settings.refuse_below_mb * _MB:
+            with self._transaction() as database:
+                [free_pages] = database.execute("PRAGMA freelist_count").fetchone()
+                if not (free_pages or self._forget_receipted(database, before=float("inf"))):
+                    raise DiskFullError(self.disk_warning() or "the disk is full")
+                database.commit()
+                database.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def close(self) -> None:
+        with self._lock:
+            self._database.close()
+
+    def _frame_packets(self, tray_id: str, frame: bytes | None) -> list[bytes]:
+        if frame is None or self.settings.crops_only:
+            return []
+        return packets.frame_packets(tray_id, frame)
+
+    def _put(self, record_id: str, parts: dict[packets.Kind, list[bytes]]) -> None:
+        held = "SELECT 1 FROM packets WHERE record_id = ? AND urgency = ?"
+        with self._transaction() as database:
+            database.execute("BEGIN IMMEDIATE")
+            for kind, contents in parts.items():
+                key = (record_id, _KINDS.index(kind))
+                if kind != "lot" and database.execute(held, key).fetchone():
+                    continue
+                for content in contents:
+                    digest, refusal = sha256(content).hexdigest(), packets.size_refusal(content)
+                    added = database.execute(
+                        "INSERT OR IGNORE INTO packets VALUES (NULL, ?, ?, ?, ?, NULL, ?)",
+                        (*key, digest, len(content), refusal),
+                    )
+                    if added.rowcount:
+                        row = (added.lastrowid, content)
+                        database.execute("INSERT INTO contents VALUES (?, ?)", row)
+        self.on_put()
+
+    @staticmethod
+    def _forget_receipted(database: sqlite3.Connection, before: float) -> int:
+        """The oldest few at a time, so that no tray waits long for the lock."""
+        oldest = "SELECT number FROM packets WHERE receipted_at < ? ORDER BY receipted_at LIMIT 200"
+        return database.execute(
+            f"DELETE FROM packets WHERE number IN ({oldest})", [before]
+        ).rowcount
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._lock, self._database:
+                yield self._database
+        except sqlite3.DatabaseError as error:
+            raise UnavailableError(f"the outbox in {self._folder} failed: {error}") from error

@@ -1,0 +1,1 @@
+"""The station's HTTP API, and the inspector's screen on top of it."""

@@ -1,0 +1,255 @@
+"""The station's HTTP API. Every failure answers `{"error": cause}`, or a browser a page.
+
+422 and 404 mean that repeating the request will not help; 503 means that it may, later.
+"""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic import BeforeValidator
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from herbx_base.errors import HerbxError, RefusedError, UnavailableError
+from herbx_base.validation import describe
+from herbx_edge.agent import Agent
+from herbx_edge.capture.frames import CalibrationSummary, Step
+from herbx_edge.inspection.inspectors import ThrottledError, WrongPinError
+from herbx_edge.inspection.lot_store import NotFoundError
+from herbx_edge.inspection.station import TrayResult
+from herbx_edge.status import AgentStatus
+from herbx_edge.web import screen
+from herbx_edge.web.access import AccessControl
+from herbx_edge.web.route_types import Number, TheAgent
+from herbx_edge.web.screen.page import page
+from herbx_lots.report import MEDIA_TYPES, Format
+from herbx_protocol.lots import LotDetails, LotRecord, Review, SeedRef, StationCheck, Typed
+from herbx_protocol.message import Message
+from herbx_vision.arrays import Pixels
+from herbx_vision.model.explain import View
+from herbx_vision.photo.pictures import encode_picture
+from herbx_vision.photo.reading import frame_for_upload
+
+_PHOTOS_AT_ONCE = 3
+_UPLOAD_WITHIN_S = 120
+
+router = APIRouter()
+
+
+def make_app(agent: Agent) -> FastAPI:
+    # The two documentation pages would load their scripts from a CDN.
+    app = FastAPI(title="Herb-X station", docs_url=None, redoc_url=None)
+    app.state.agent = agent
+    app.state.photo_slots = asyncio.Semaphore(_PHOTOS_AT_ONCE)
+    app.include_router(router)
+    screen.mount(app)
+    credential = agent.settings.api.credential
+    app.add_middleware(
+        AccessControl, credential=credential.get_secret_value() if credential else None
+    )
+    for family in (HerbxError, OSError, HTTPException, RequestValidationError, Exception):
+        app.add_exception_handler(family, _answer_error)
+    return app
+
+
+def _answer_error(request: Request, error: Exception) -> Response:
+    cause, status = str(error), 422
+    if isinstance(error, RequestValidationError):
+        cause = re.sub(r"\b(body|query|path)\.(?=[a-z])", "", str(describe(error.errors())))
+        if isinstance(error.body, bytes):
+            cause = "send the body with the header Content-Type: application/json"
+    elif isinstance(error, HTTPException):
+        cause, status = error.detail, error.status_code
+    elif isinstance(error, NotFoundError):
+        status = 404
+    elif isinstance(error, WrongPinError):
+        status = 429 if isinstance(error, ThrottledError) else 403
+    elif isinstance(error, UnavailableError | OSError):
+        status = 503
+    elif not isinstance(error, RefusedError):
+        cause, status = "the agent failed; its log has the cause", 500
+    cause = cause.encode(errors="replace").decode()
+    if request.headers.get("accept", "").startswith("text/html"):
+        return page(request, "error.html", code=status, cause=cause)
+    return JSONResponse({"error": cause}, status)
+
+
+async def _photo(request: Request, camera: bool = False) -> AsyncIterator[bytes | None]:
+    """The body, or None for the camera. Others wait their turn unread, which bounds the memory."""
+    if request.headers.get("content-type", "").startswith("multipart/"):
+        raise RefusedError("send the photo as the whole body, as curl's --data-binary @FILE does")
+    async with request.app.state.photo_slots:
+        try:
+            content = await asyncio.wait_for(request.body(), _UPLOAD_WITHIN_S)
+        except (asyncio.TimeoutError, ClientDisconnect):
+            raise UnavailableError(f"the photo did not arrive in {_UPLOAD_WITHIN_S} s") from None
+        if bool(content) == camera:
+            raise RefusedError("send either a photo as the body, or camera=true and no body")
+        yield content or None
+
+
+Photo = Annotated[bytes | None, Depends(_photo)]
+# A plus sign typed in a URL arrives as a space.
+ViewName = Annotated[View, BeforeValidator(lambda name: name.replace(" ", "+"))]
+
+
+class SignedReview(Review):
+    pin: str
+
+
+class Closing(Message):
+    inspector: Typed
+
+
+@router.get("/health")
+def health(agent: TheAgent) -> dict[str, bool]:
+    """200 if the station can judge a tray now, online or not."""
+    if fault := agent.fault():
+        raise UnavailableError(fault)
+    agent.require_ready()
+    return {"ready": True}
+
+
+@router.get("/status")
+def status(agent: TheAgent) -> AgentStatus:
+    return agent.status()
+
+
+@router.get("/metrics")
+def metrics(agent: TheAgent) -> Response:
+    content = agent.station.metrics.exposition(agent.status())
+    return Response(content, media_type=CONTENT_TYPE_LATEST)
+
+
+@router.get("/camera")
+def preview(agent: TheAgent) -> Response:
+    """What the camera sees now. Nothing is judged or kept."""
+    return Response(frame_for_upload(agent.frames.take(None).rgb), media_type="image/jpeg")
+
+
+@router.post("/trays")
+def inspect_tray(agent: TheAgent, photo: Photo, claim: str | None = None) -> TrayResult:
+    """Judge a tray that belongs to no lot."""
+    return agent.station.inspect(agent.frames.take(photo), claim=claim)
+
+
+@router.get("/trays/{tray_id}/seeds/{seed}")
+def explain_seed(
+    agent: TheAgent, tray_id: str, seed: Number, view: ViewName = "grad-cam++"
+) -> Response:
+    """A picture of a seed on one of the latest trays."""
+    return _png(agent.station.explain_recent(tray_id, seed, view))
+
+
+@router.post("/lots")
+def open_lot(agent: TheAgent, details: LotDetails) -> LotRecord:
+    return agent.station.open_lot(details)
+
+
+@router.get("/lots")
+def search_lots(
+    agent: TheAgent, search: str = "", limit: Annotated[int, Query(ge=1, le=1000)] = 50
+) -> list[LotRecord]:
+    """Newest first, except that those which `search` names exactly come before the others."""
+    return agent.station.lots.store.search(search, limit)
+
+
+@router.get("/lots/{lot_id}")
+def get_lot(agent: TheAgent, lot_id: str) -> LotRecord:
+    return agent.station.lot(lot_id)
+
+
+@router.post("/lots/{lot_id}/trays")
+def add_tray(
+    agent: TheAgent, lot_id: str, photo: Photo, sack: Annotated[int | None, Query(ge=1)] = None
+) -> TrayResult:
+    return agent.station.inspect(agent.frames.take(photo), lot_id=lot_id, sack=sack)
+
+
+@router.get("/lots/{lot_id}/seeds/{tray}/{seed}")
+def explain_lot_seed(
+    agent: TheAgent, lot_id: str, tray: Number, seed: Number, view: ViewName = "grad-cam++"
+) -> Response:
+    return _png(agent.station.explain_in_lot(lot_id, SeedRef(tray=tray, seed=seed), view))
+
+
+@router.get("/lots/{lot_id}/pending")
+def pending_seeds(agent: TheAgent, lot_id: str) -> list[SeedRef]:
+    """The flagged and referred seeds that nobody has reviewed."""
+    return agent.station.lots.store.pending(agent.station.lot(lot_id).id)
+
+
+@router.post("/lots/{lot_id}/amendments")
+def amend_lot(agent: TheAgent, lot_id: str, review: SignedReview) -> LotRecord:
+    review = review.model_copy(
+        update={"inspector": agent.pins.verify(review.inspector, review.pin)}
+    )
+    return agent.station.lots.amend(agent.station.lot(lot_id).id, review)
+
+
+@router.post("/lots/{lot_id}/close")
+def close_lot(agent: TheAgent, lot_id: str, closing: Closing) -> LotRecord:
+    return agent.station.lots.close(agent.station.lot(lot_id).id, closing.inspector)
+
+
+@router.get("/lots/{lot_id}/report")
+def report(
+    agent: TheAgent, lot_id: str, form: Annotated[Format, Query(alias="format")] = "html"
+) -> Response:
+    device = f"{agent.identity.site} ({agent.identity.device_id})"
+    made = agent.station.lots.report(agent.station.lot(lot_id).id, device)
+    recalled = made.lot.model.sha256 in agent.station.models.status().recalled
+    return Response(replace(made, recalled=recalled).render(form), media_type=MEDIA_TYPES[form])
+
+
+@router.post("/checks")
+def add_check_tray(
+    agent: TheAgent,
+    photo: Photo,
+    truth: Literal["authentic", "counterfeit"],
+    model: str | None = None,
+) -> StationCheck:
+    """Count a tray of known seeds towards a model's station check."""
+    return agent.station.check(agent.frames.take(photo), truth, model)
+
+
+@router.get("/checks")
+def checks(agent: TheAgent) -> list[StationCheck]:
+    return list(agent.station.lots.store.checks().values())
+
+
+@router.delete("/checks", status_code=204)
+def forget_check(agent: TheAgent, model: str | None = None) -> None:
+    agent.station.lots.forget_checks(agent.station.model_for(model).ref.sha256)
+
+
+@router.get("/calibration")
+def calibration(agent: TheAgent) -> CalibrationSummary | None:
+    return agent.frames.summary()
+
+
+@router.post("/calibration/{step}")
+def calibrate(
+    agent: TheAgent,
+    step: Step,
+    photo: Photo,
+    mm: Annotated[float | None, Query(gt=0, le=1000)] = None,
+    auto_exposure: bool = False,
+) -> CalibrationSummary:
+    return agent.frames.calibrate(step, photo, mm, lock_exposure=not auto_exposure)
+
+
+@router.delete("/calibration", status_code=204)
+def forget_calibration(agent: TheAgent) -> None:
+    agent.frames.forget_calibration()
+
+
+def _png(picture_rgb: Pixels) -> Response:
+    return Response(encode_picture(picture_rgb, ".png"), media_type="image/png")

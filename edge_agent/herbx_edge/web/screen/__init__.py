@@ -1,0 +1,15 @@
+"""The station's screen. Its routes only read: the pages change things through the station's API."""
+
+from pathlib import Path
+
+from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
+
+from herbx_base.web.pages import STATIC
+from herbx_edge.web.screen.routes import router
+
+
+def mount(app: FastAPI) -> None:
+    app.include_router(router)
+    app.mount("/shared", StaticFiles(directory=STATIC))
+    app.mount("/screen/static", StaticFiles(directory=Path(__file__).with_name("static")))

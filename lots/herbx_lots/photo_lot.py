@@ -1,0 +1,67 @@
+"""A lot made of photo files, for a report without a station. Each photo is a tray of one sack."""
+
+import platform
+import uuid
+from datetime import datetime, timezone
+
+from herbx_base.errors import RefusedError
+from herbx_lots.repeats import SeenTrays, fingerprint
+from herbx_lots.report import Report
+from herbx_lots.report.evidence import Evidence, tray_picture
+from herbx_lots.tally import judged, new_lot
+from herbx_protocol.lots import LotDetails
+from herbx_protocol.trays import ModelRef, TrayRecord
+from herbx_vision.arrays import Pixels
+from herbx_vision.model.inference import Inspection, Model
+from herbx_vision.photo.cutouts import encode_cutout
+
+MAX_SEEDS = 100_000
+"""Each tray is ranked against every earlier seed, which is cheap up to here."""
+
+
+class PhotoLot:
+    def __init__(self, details: LotDetails, model: Model) -> None:
+        manifest = model.manifest
+        ref = ModelRef(name=manifest.name, sha256=model.sha256, synthetic=manifest.synthetic)
+        self._lot = new_lot(details, ref, manifest, datetime.now(timezone.utc))
+        self._backend = model.backend
+        self._trays: list[Evidence] = []
+        self._seen, self._seeds = SeenTrays(), 0
+        self.left_out: list[str] = []
+
+    def add(self, photo: str, frame_rgb: Pixels, inspection: Inspection) -> None:
+        """Count a photo, unless it is empty or repeats another, which `left_out` then says."""
+        prints = fingerprint([each.box for each in inspection.predictions], inspection.cutouts)
+        if not len(prints):
+            self.left_out.append(f"{photo}: no seed was found")
+            return
+        if (repeat := self._seen.find(prints)) is not None:
+            self.left_out.append(f"{photo}: the same tray as {self._trays[repeat].photo}")
+            return
+        self._seeds += len(prints)
+        if self._seeds > MAX_SEEDS:
+            raise RefusedError(f"{photo} takes the lot past {MAX_SEEDS:,} seeds: give fewer photos")
+        record = TrayRecord(
+            id=uuid.uuid4().hex,
+            sequence=len(self._trays),
+            captured_at=datetime.now(timezone.utc),
+            lot=self._lot.id,
+            sack=1,
+            model=self._lot.model,
+            backend=self._backend,
+            latency_ms=inspection.classify_ms,
+            width=inspection.width,
+            height=inspection.height,
+            specimens=inspection.predictions,
+        )
+        picture = tray_picture(frame_rgb, len(prints))
+        # Nobody can amend this lot, so its report will never picture an authentic seed.
+        seeds = zip(inspection.predictions, inspection.cutouts, strict=True)
+        crops = [b"" if said.verdict == "authentic" else encode_cutout(of) for said, of in seeds]
+        self._trays.append(Evidence(record, picture, crops, inspection.heatmaps, photo))
+        self._seen.add(prints)
+
+    def report(self) -> Report:
+        lot = judged(self._lot, [tray.record for tray in self._trays])
+        device = f"{platform.node()}, from photo files"
+        return Report(lot, self._trays, device, datetime.now(timezone.utc), self.left_out)

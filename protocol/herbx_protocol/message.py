@@ -1,0 +1,61 @@
+"""What every message is built from."""
+
+import re
+from typing import Annotated, ClassVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    PositiveInt,
+    StringConstraints,
+    field_validator,
+)
+
+from herbx_base.errors import NewerFormatError
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+
+Id = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
+"""A random id, `uuid4().hex`, so that a re-imaged station collides with nothing."""
+
+Name = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]+$")]
+"""One line of a person's text, in any script. Never safe as a path, topic or query."""
+
+Note = Annotated[str, AfterValidator(lambda text: _UNPRINTABLE.sub(" ", text))]
+"""A program's words for a person. What would upset a terminal or PostgreSQL becomes a space."""
+
+
+class Message(BaseModel):
+    """Immutable, and deaf to unknown fields, because a fleet runs mixed versions."""
+
+    model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False)
+
+
+class Versioned(Message):
+    """A whole message or file. Reading a newer one raises `NewerFormatError`, whatever it holds.
+
+    That is no `ValueError`, so the code that deals with damage does not catch it.
+    """
+
+    called: ClassVar[str] = "the message"
+
+    format: PositiveInt = 1
+    """Rises only with a change that older readers would misread. They refuse a higher number."""
+
+    @field_validator("format")
+    @classmethod
+    def _check_format(cls, found: int) -> int:
+        check_format(cls.called, found, cls.model_fields["format"].default)
+        return found
+
+
+def check_format(called: object, found: int, newest: int) -> None:
+    """`called` is what to call the thing in the error: its path, or words such as "the plan"."""
+    if found > newest:
+        raise NewerFormatError(
+            f"{called} has format {found}, which is newer than this Herb-X reads ({newest}):"
+            " upgrade Herb-X"
+        )

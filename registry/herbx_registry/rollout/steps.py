@@ -1,0 +1,204 @@
+"""The release state of one model, and every step that it can take. Pure.
+
+A version that was rolled back or recalled leaves the state, so no station falls back on it.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from herbx_base.errors import RefusedError
+from herbx_protocol.message import Message
+from herbx_protocol.plan import Comparison, ModelPlan, Trial, rank
+from herbx_registry.rollout.health import Limits, StationState, find_regression, is_enough
+
+AUTOMATIC = "herbx"
+"""The ledger's name for the cloud, when it takes a step by itself."""
+KEPT_EARLIER = 10
+
+
+class Wave(Message):
+    """Who joins: a share of the fleet, and all the stations at some sites."""
+
+    share: float = Field(default=0, ge=0, le=1)
+    sites: tuple[str, ...] = ()
+    shadow: bool = False
+
+    def __str__(self) -> str:
+        who = ", ".join(self.sites) or f"{self.share * 100:g}%"
+        return f"shadow on {who}" if self.shadow else who
+
+
+DEFAULT_WAVES = (Wave(share=0.05), Wave(share=0.25), Wave(share=1))
+
+
+class Rollout(Message):
+    waves: tuple[Wave, ...]
+    limits: Limits
+    wave: int = 0
+    passed: Trial
+    """The stations of the waves before this one, whose health is not this wave's."""
+    paused: bool = False
+
+
+class Track(ModelPlan):
+    """A model's plan, with what only the cloud needs. `rollout` and `trial` are set together."""
+
+    rollout: Rollout | None = None
+    halted: str | None = None
+
+    @property
+    def newest(self) -> str | None:
+        """The bundle that a rollback would take away."""
+        return self.trial.candidate if self.trial else self.stable
+
+    def but(self, **changes: object) -> "Track":
+        return self.model_copy(update=changes)
+
+
+class Step(NamedTuple):
+    action: Literal["wait", "advance", "halt"]
+    why: str
+
+
+def start(
+    track: Track,
+    candidate: str,
+    waves: Sequence[Wave],
+    limits: Limits,
+    fleet: Sequence[StationState],
+) -> Track:
+    """With no waves, or no stable version to compare with, every station gets it at once."""
+    if track.rollout and waves:
+        raise RefusedError(f"a rollout of {track.name} is under way: finish it or roll it back")
+    if candidate == track.stable:
+        raise RefusedError(f"that version of {track.name} is already the stable one")
+    sites = {station.site for station in fleet}
+    if unknown := sorted({site for wave in waves for site in wave.sites} - sites):
+        raise RefusedError(f"no station is at {unknown[0]!r}: the sites are {sorted(sites)}")
+    track = track.but(attempt=track.attempt + 1, halted=None)
+    if not waves or track.stable is None:
+        return _make_stable(track, candidate)
+    if waves[-1] != Wave(share=1):
+        waves = [*waves, Wave(share=1)]
+    nobody = Trial(candidate=candidate)
+    rollout = Rollout(waves=tuple(waves), limits=limits, wave=-1, passed=nobody)
+    return advance(track.but(rollout=rollout, trial=nobody), fleet)
+
+
+def advance(track: Track, fleet: Sequence[StationState]) -> Track:
+    """Go to the next wave that adds a station; after the last, the candidate is stable."""
+    rollout, trial = under_way(track)
+    free = [station for station in fleet if station.id not in track.pins]
+    # Shadow runs gave no verdicts, so the canary starts from nobody.
+    passed = Trial(candidate=trial.candidate) if trial.shadow else trial
+    for index in range(rollout.wave + 1, len(rollout.waves)):
+        wider = _widen(passed, rollout.waves[index], free)
+        if any(wider.includes(s.id) and not passed.includes(s.id) for s in free):
+            rollout = rollout.model_copy(update={"wave": index, "passed": passed})
+            return track.but(rollout=rollout, trial=wider)
+    return _make_stable(track, trial.candidate)
+
+
+def next_step(track: Track, fleet: Sequence[StationState]) -> Step:
+    """A paused rollout does not advance, but it still halts."""
+    rollout, trial = under_way(track)
+    this = (trial.candidate, track.attempt)
+    for station in _cohort(track, fleet):
+        for failure in station.status.failures if station.status else ():
+            if (failure.sha256, failure.attempt) == this:
+                return Step("halt", f"on station {station.id}, {failure.cause}")
+    reports = comparisons(track, fleet)
+    if fault := find_regression(reports, rollout.limits):
+        return Step("halt", fault)
+    if rollout.paused:
+        return Step("wait", "paused")
+    fresh = [each for device, each in reports.items() if not rollout.passed.includes(device)]
+    lots = [lot for each in fresh for lot in each.lots]
+    seen = f"{sum(lot.trays for lot in lots)} trays in {len(lots)} lots"
+    if is_enough(fresh, rollout.limits):
+        return Step("advance", f"{rollout.waves[rollout.wave]} was healthy over {seen}")
+    needed = f"{rollout.limits.min_trays} trays in {rollout.limits.min_lots} lots"
+    return Step("wait", f"this wave has seen {seen}, and needs {needed}")
+
+
+def comparisons(track: Track, fleet: Sequence[StationState]) -> dict[str, Comparison]:
+    """By station, the reports that are about this stage of this rollout."""
+    _, trial = under_way(track)
+    this = (trial.candidate, track.attempt, "shadow" if trial.shadow else "serving")
+    return {
+        station.id: each
+        for station in _cohort(track, fleet)
+        if station.status
+        for each in station.status.comparisons
+        if (each.candidate, each.attempt, each.role) == this
+    }
+
+
+def pause(track: Track, paused: bool) -> Track:
+    rollout, _ = under_way(track)
+    return track.but(rollout=rollout.model_copy(update={"paused": paused}))
+
+
+def halt(track: Track, why: str) -> Track:
+    under_way(track)
+    return roll_back(track).but(halted=why)
+
+
+def roll_back(track: Track) -> Track:
+    """End the rollout or, if there is none, return to the version before. Pins stay."""
+    if track.rollout:
+        return track.but(rollout=None, trial=None)
+    if not track.earlier:
+        raise RefusedError(
+            f"{track.name} has no earlier version to return to: roll out another, or recall this"
+        )
+    return track.but(stable=track.earlier[0], earlier=track.earlier[1:])
+
+
+def pin(track: Track, device: str, sha256: str | None) -> Track:
+    others = {each: pinned for each, pinned in track.pins.items() if each != device}
+    return track.but(pins=others if sha256 is None else others | {device: sha256})
+
+
+def recall(track: Track, sha256: str) -> Track:
+    """Leave no trace of a version. A rollout that was measured against it ends too."""
+    if track.trial and sha256 in (track.trial.candidate, track.stable):
+        track = roll_back(track)
+    left = [each for each in (track.stable, *track.earlier) if each != sha256]
+    pins = {device: pinned for device, pinned in track.pins.items() if pinned != sha256}
+    return track.but(stable=left[0] if left else None, earlier=tuple(left[1:]), pins=pins)
+
+
+def under_way(track: Track) -> tuple[Rollout, Trial]:
+    if track.rollout is None or track.trial is None:
+        raise RefusedError(f"no rollout of {track.name} is under way")
+    return track.rollout, track.trial
+
+
+def _cohort(track: Track, fleet: Sequence[StationState]) -> list[StationState]:
+    _, trial = under_way(track)
+    return [s for s in fleet if trial.includes(s.id) and s.id not in track.pins]
+
+
+def _widen(trial: Trial, wave: Wave, fleet: Sequence[StationState]) -> Trial:
+    up_to_rank = 1.0 if wave.share == 1 else trial.up_to_rank
+    if 0 < wave.share < 1 and fleet:
+        # The share is of the stations that are on, so that a canary is never all switched off.
+        awake = [station for station in fleet if station.online] or fleet
+        ranks = sorted(rank(station.id, trial.candidate) for station in awake)
+        up_to_rank = max(up_to_rank, ranks[math.ceil(wave.share * len(ranks)) - 1])
+    devices = {*trial.devices, *(station.id for station in fleet if station.site in wave.sites)}
+    return Trial(
+        candidate=trial.candidate,
+        shadow=wave.shadow,
+        up_to_rank=up_to_rank,
+        devices=tuple(sorted(devices)),
+    )
+
+
+def _make_stable(track: Track, sha256: str) -> Track:
+    earlier = [each for each in (track.stable, *track.earlier) if each not in (None, sha256)]
+    return track.but(stable=sha256, earlier=tuple(earlier[:KEPT_EARLIER]), rollout=None, trial=None)

@@ -1,0 +1,1 @@
+"""The keys, and what they sign: the TUF repository and the ledger."""

@@ -1,0 +1,72 @@
+"""Who did what to the releases, and why, in a form that shows tampering. No I/O.
+
+Each entry names the hash of the one before and is signed by the online key. The signed plan names
+the last, so an entry cannot be changed, dropped or added by someone who has only the database.
+"""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from pydantic import AwareDatetime, Field, JsonValue
+from securesystemslib.exceptions import UnverifiedSignatureError, VerificationError
+from securesystemslib.signer import Key, Signature, Signer
+
+from herbx_base.errors import RefusedError
+from herbx_protocol.message import Message, Note, Sha256
+
+
+class Entry(Message):
+    sequence: int
+    at: AwareDatetime
+    actor: Note
+    action: str
+    name: str | None = None
+    version: int | None = None
+    sha256: Sha256 | None = None
+    reason: Note = ""
+    details: dict[str, JsonValue] = Field(default_factory=dict)
+    previous: Sha256 | None
+
+
+class Sealed(NamedTuple):
+    """An entry as it is stored. The text is what was signed, so later fields change nothing."""
+
+    sequence: int
+    entry: str
+    keyid: str
+    signature: str
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.entry.encode()).hexdigest()
+
+
+def seal(entry: Entry, online: Signer) -> Sealed:
+    text = entry.model_dump_json()
+    signature = online.sign(text.encode())
+    return Sealed(entry.sequence, text, signature.keyid, signature.signature)
+
+
+def verify(rows: Iterable[Sealed], keys: Mapping[str, Key], head: str | None) -> list[Entry]:
+    """The entries, or a `RefusedError` that names the first sign of tampering."""
+    entries: list[Entry] = []
+    previous = None
+    for row in rows:
+        try:
+            keys[row.keyid].verify_signature(
+                Signature(row.keyid, row.signature), row.entry.encode()
+            )
+        except (KeyError, UnverifiedSignatureError, VerificationError) as error:
+            raise _tampered(f"entry {row.sequence} is not as it was signed") from error
+        entries.append(Entry.model_validate_json(row.entry))
+        if entries[-1].previous != previous:
+            raise _tampered(f"an entry before {row.sequence} is missing or out of place")
+        previous = row.sha256
+    if previous != head:
+        raise _tampered(f"entries after {len(entries)} are missing")
+    return entries
+
+
+def _tampered(sign: str) -> RefusedError:
+    return RefusedError(f"the ledger has been tampered with: {sign}; compare it with a backup")

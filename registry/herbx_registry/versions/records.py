@@ -1,0 +1,183 @@
+"""The model versions, and MLflow's copy of them. Nothing here signs or ships anything."""
+
+import hashlib
+import json
+import logging
+import math
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from pydantic import AwareDatetime
+from sqlalchemy import ColumnElement, select
+
+from herbx_base.errors import RefusedError, UnavailableError
+from herbx_protocol.manifest import Manifest
+from herbx_protocol.message import Message
+from herbx_protocol.plan import bundle_target
+from herbx_registry.signing.keys import Keyring
+from herbx_registry.signing.publication import Publication, State
+from herbx_store.schema.base import now
+from herbx_store.schema.releases import model_versions
+from herbx_store.store import Store
+
+_log = logging.getLogger(__name__)
+
+
+class Version(Message):
+    name: str
+    number: int
+    sha256: str
+    state: State
+    manifest: Manifest
+    metrics: dict[str, float]
+    run_id: str
+    registered_at: AwareDatetime
+
+    def __str__(self) -> str:
+        return f"{self.name} v{self.number}{' (synthetic)' if self.manifest.synthetic else ''}"
+
+
+class VersionRecords:
+    def __init__(
+        self,
+        store: Store,
+        folder: Path,
+        tracking_uri: str | None = None,
+        clock: Callable[[], datetime] = now,
+    ) -> None:
+        self.store, self.clock = store, clock
+        self._keyring = Keyring(folder / "keys" / "release")
+        self._mlflow_folder, self._tracking_uri = folder / "mlflow", tracking_uri
+
+    def published(self) -> Publication:
+        """The release state of this moment, to read."""
+        with self.store.read() as connection:
+            return Publication(connection, self._keyring, self.clock())
+
+    def register(
+        self,
+        bundle_content: bytes,
+        manifest: Manifest,
+        graph: bytes,
+        params: Mapping[str, object],
+        metrics: Mapping[str, float],
+        plots: Mapping[str, bytes],
+    ) -> Version:
+        """Record a bundle as the model's next version, or return the version that it already is."""
+        from herbx_registry.versions.tracking import open_tracker
+
+        sha256 = hashlib.sha256(bundle_content).hexdigest()
+        with open_tracker(self._mlflow_folder, self._tracking_uri) as tracker:
+            if sha256 not in (known := self.numbers()):
+                last = max((n for name, n in known.values() if name == manifest.name), default=0)
+                self.store.objects.put(bundle_target(sha256), bundle_content)
+                number, run_id = tracker.log_version(
+                    last, bundle_content, manifest, graph, params, metrics, plots
+                )
+                row = model_versions.insert().values(
+                    sha256=sha256,
+                    name=manifest.name,
+                    number=number,
+                    manifest=manifest.model_dump(mode="json"),
+                    metrics={k: float(v) for k, v in metrics.items() if math.isfinite(v)},
+                    run_id=run_id,
+                    registered_at=self.clock(),
+                )
+                with self.store.write() as connection:
+                    connection.execute(row)
+        return self.by_hash([sha256])[sha256]
+
+    def numbers(self) -> dict[str, tuple[str, int]]:
+        """By hash, each version's name and number, without the cost of reading its manifest."""
+        query = select(*model_versions.c["sha256", "name", "number"]).order_by("name", "number")
+        with self.store.read() as connection:
+            return {sha256: (name, number) for sha256, name, number in connection.execute(query)}
+
+    def by_hash(self, hashes: Iterable[str]) -> dict[str, Version]:
+        """Those of `hashes` that are registered."""
+        return {each.sha256: each for each in self._read(model_versions.c.sha256.in_(set(hashes)))}
+
+    def versions(self, name: str | None = None) -> list[Version]:
+        """In order of name and number. Raises `RefusedError` for a name that has no version."""
+        if name is None:
+            return self._read()
+        return self._read(model_versions.c.sha256.in_(self._hashes(name).values()))
+
+    def version(self, name: str, number: int | None = None) -> Version:
+        """With no number, the newest."""
+        hashes = self._hashes(name)
+        if (sha256 := hashes.get(max(hashes) if number is None else number)) is None:
+            raise RefusedError(f"{name} has no version {number}: its newest is {max(hashes)}")
+        return self.by_hash([sha256])[sha256]
+
+    def stable(self, name: str) -> Version | None:
+        sha256 = self.published().track(name).stable
+        return self.by_hash([sha256])[sha256] if sha256 else None
+
+    def recalled(self) -> set[str]:
+        return set(self.published().repository.recalled)
+
+    def bundle(self, version: Version) -> bytes:
+        content = self.store.objects.get(bundle_target(version.sha256))
+        if hashlib.sha256(content).hexdigest() != version.sha256:
+            raise RefusedError(f"the stored bundle of {version} is damaged: restore a backup")
+        return content
+
+    def mirror(self) -> None:
+        """Copy the versions' states to MLflow, which is imported only if one has changed.
+
+        A failure is only logged: MLflow holds up no release.
+        """
+        if not self._unmirrored()[1]:
+            return
+        from herbx_registry.versions.tracking import open_tracker
+
+        try:
+            with open_tracker(self._mlflow_folder, self._tracking_uri) as tracker:
+                states, changed = self._unmirrored()  # Again, now that no other process can mirror.
+                models: dict[str, dict[int, State]] = defaultdict(dict)
+                numbers = self.numbers()
+                for sha256, (name, number) in numbers.items():
+                    models[name][number] = states.get(sha256, "registered")
+                changes = {numbers[sha256] for sha256 in changed & numbers.keys()}
+                for name in {name for name, _ in changes}:
+                    tracker.mirror(name, models[name], [n for of, n in changes if of == name])
+                self._mirrored_file.write_text(json.dumps(states))
+        except (UnavailableError, OSError) as error:
+            _log.warning("MLflow's aliases are out of date: %s", error)
+
+    @property
+    def _mirrored_file(self) -> Path:
+        """What this MLflow was last told. Without the file, it is told everything."""
+        server = hashlib.sha256(str(self._tracking_uri).encode()).hexdigest()
+        return self._mlflow_folder / f"mirrored-{server[:8]}.json"
+
+    def _unmirrored(self) -> tuple[dict[str, State], set[str]]:
+        states, told = self.published().states(), {}
+        with suppress(OSError, ValueError):
+            told = json.loads(self._mirrored_file.read_bytes())
+        return states, {sha256 for sha256, _ in states.items() ^ told.items()}
+
+    def _hashes(self, name: str) -> dict[int, str]:
+        numbers = self.numbers()
+        wanted = _plain(name)
+        if hashes := {n: sha256 for sha256, (of, n) in numbers.items() if _plain(of) == wanted}:
+            return hashes
+        known = ", ".join(sorted({of for of, _ in numbers.values()})) or "none; run herbx train"
+        raise RefusedError(f"there is no model {name!r} (the models are: {known})")
+
+    def _read(self, *conditions: ColumnElement[bool]) -> list[Version]:
+        states = self.published().states()
+        query = select(model_versions).where(*conditions).order_by("name", "number")
+        with self.store.read() as connection:
+            rows = connection.execute(query).mappings()
+            return [Version(**row, state=states.get(row.sha256, "registered")) for row in rows]
+
+
+def _plain(name: str) -> str:
+    """macOS spells Hangul folder names in pieces, and a keyboard does not."""
+    return unicodedata.normalize("NFC", name)

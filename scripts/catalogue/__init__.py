@@ -1,0 +1,1 @@
+"""Keeps the gettext catalogue in step with the code: `make catalogue`."""

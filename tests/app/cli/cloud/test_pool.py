@@ -1,0 +1,45 @@
+import json
+
+from typer.testing import CliRunner
+
+from herbx.cli.main import app
+from herbx_cloud.cloud import Cloud
+from tests.support.pools import class_folders, station_lot
+
+
+def herbx_pool(*arguments):
+    result = CliRunner().invoke(app, ["pool", *map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_from_folder_and_station_to_export(herbx_home, tmp_path):
+    folder = class_folders(tmp_path / "photos")
+    said = herbx_pool("import", folder, "--authentic", "real", "--synthetic")
+    assert said.startswith("real (synthetic): added 10 seeds from 10 photos")
+    store = Cloud.open(herbx_home).store
+    station_lot(store, "[bold]L1", site="Busan")
+    _, ids, _ = station_lot(store, "L2")
+
+    herbx_pool("hold-out", "[bold]L1")
+    herbx_pool("label-lot", "[bold]L1", "fake", "--pure", "--by", "lab")
+    herbx_pool("label-lot", "L2", "real", "--percent", "80")
+    assert "[bold]L1" in herbx_pool("lots")
+    lots = json.loads(herbx_pool("lots", "--json"))
+    assert [(lot["split"], lot["label"]) for lot in lots] == [("test", "fake"), (None, None)]
+
+    sheet = tmp_path / "sheet.csv"
+    herbx_pool("specimens", "--unlabelled", "--csv", sheet, "--crops", tmp_path / "crops")
+    assert sorted(path.stem for path in (tmp_path / "crops").iterdir()) == ids
+    sheet.write_text(sheet.read_text().replace('"","unlabelled"', 'real,""'))
+    assert json.loads(herbx_pool("import-labels", sheet, "--json"))["labels"] == 4
+    herbx_pool("label", "fake", ids[0], "--by", "second")
+    assert json.loads(herbx_pool("specimens", "--disputed", "--json"))["id"] == ids[0]
+    assert "Left out, disputed: 1" in herbx_pool("status")
+    herbx_pool("undo", "--by", "second")
+    assert json.loads(herbx_pool("history", ids[0], "--json"))[-1]["undone_by"] == "second"
+    assert json.loads(herbx_pool("status", "--json"))["left_out"] == {}
+    assert "There are more" not in herbx_pool("specimens")
+
+    herbx_pool("export", tmp_path / "out", "--split", "test", "--site", "Busan")
+    assert [path.parent.parent.name for path in tmp_path.glob("out/*/*/*.jpg")] == ["fake"] * 4

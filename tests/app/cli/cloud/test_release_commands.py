@@ -1,0 +1,138 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from herbx.cli.cloud.operator import actor
+from herbx.cli.main import app
+from herbx_base.errors import RefusedError
+from herbx_registry.registry import Registry
+from tests.support.agents import agent_process, versions
+from tests.support.bundles import colour_bundle
+from tests.support.cloud import admit, enrol, new_cloud, serving
+from tests.support.releases import PASSPHRASE, add_version, approved, fill_pool
+from tests.support.services import wait_for
+
+
+def herbx(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout) if "--json" in arguments else result.stdout
+
+
+@pytest.fixture
+def cloud(herbx_home, monkeypatch):
+    monkeypatch.setenv("HERBX_APPROVAL_PASSPHRASE", PASSPHRASE)
+    monkeypatch.setenv("HERBX_ACTOR", "[bold]operator")
+    monkeypatch.setenv("COLUMNS", "200")
+    monkeypatch.setattr(Registry, "mirror", lambda self: None)
+    return new_cloud(herbx_home, **{"gates.min_specimens": 5})
+
+
+def test_gates_run_both_versions_on_the_pools_test_specimens(cloud, tmp_path):
+    for options in ({"seed": 1}, {"swapped": True}):
+        add_version(cloud.registry, colour_bundle(**options))
+    with pytest.raises(RefusedError, match="no test specimens"):
+        herbx("model", "approve", "red", 1)
+
+    fill_pool(cloud, tmp_path)
+    assert "Approved red v1 (synthetic)" in herbx("model", "approve", "red", "v1")
+    herbx("rollout", "start", "red", 1)
+
+    compared = herbx("model", "compare", "red", 2, "--json")
+    gates = {gate["name"]: gate for gate in compared["gates"]}
+    missed = gates["missed counterfeits"]
+    assert (missed["candidate"], missed["serving"]) == ("100.0%", "0.0%")
+    assert gates["worst site"]["candidate"] == "too few to rate"
+    assert "calibration" in gates["audit"]["fault"]
+    assert set(compared["candidate_figures"]["by_size"]) == {"small", "medium", "large"}
+    assert len(compared["differing"]) >= 18
+    with pytest.raises(RefusedError, match="blocked"):
+        herbx("model", "approve", "red", 2)
+    with pytest.raises(RefusedError, match="not approved"):
+        herbx("rollout", "start", "red", 2, "--all")
+    herbx("model", "approve", "red", 2, "--override", "a drill")
+    assert [each["state"] for each in herbx("model", "list", "--json")] == ["stable", "approved"]
+    assert "red v2 (synthetic)" in herbx("model", "list", "red")
+    assert "[bold]operator  approve despite gates" in herbx("model", "ledger")
+
+
+def test_operator_steers_a_rollout(cloud, tmp_path):
+    busan, _ = admit(cloud.store, "부산"), admit(cloud.store, "Incheon")
+    first, _ = (approved(cloud.registry, colour_bundle(seed=seed)) for seed in (1, 2))
+
+    def planned(*arguments):
+        [progress] = herbx("rollout", *arguments, "--json")
+        by_site = {each["site"]: each["planned"] for each in progress["stations"]}
+        return by_site["부산"], by_site["Incheon"]
+
+    with pytest.raises(RefusedError, match="no stable version"):
+        planned("start", "red", 1, "--wave", "10%")
+    assert planned("start", "red", 1) == (1, 1)
+    for typo in ("Seoul", "10", "0%", "150%"):
+        with pytest.raises(RefusedError, match="neither a share"):
+            planned("start", "red", 2, "--wave", typo)
+    assert planned("start", "red", 2, "--shadow", " incheon", "--wave", "부산") == (1, 1)
+    assert planned("advance", "red") == (2, 1)
+    assert "wave 2 of shadow on Incheon → 부산 → 100%: paused" in herbx("rollout", "pause", "red")
+    assert "needs 10 trays in 3 lots" in herbx("rollout", "resume", "red")
+    assert planned("rollback", "red", "--from", 2) == (1, 1)
+    assert planned("pin", "red", 1, busan[:8]) == (1, 1)
+    assert planned("start", "red", 2, "--all") == (1, 2)
+    assert planned("unpin", "red", busan) == (2, 2)
+    assert herbx("model", "recall", "red", 2, "--reason", "a drill", "--json")["stable"] == 1
+    assert planned("status") == (1, 1)
+
+    assert first.sha256 in herbx("model", "show", "red", 1, "--out", tmp_path / "red.herbx")
+    assert (tmp_path / "red.herbx").read_bytes() == colour_bundle(seed=1).content
+    engine = tmp_path / f"{first.sha256}.aarch64-orin-tensorrt10.3.0-fp16.engine"
+    engine.write_bytes(b"engine")
+    assert "aarch64-orin-tensorrt10.3.0-fp16 will" in herbx("model", "attach", engine)
+
+
+def test_command_run_as_the_services_user_is_not_taken_for_the_clouds_own_step(monkeypatch):
+    for name in ("HERBX_ACTOR", "SUDO_USER"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("LOGNAME", "herbx")
+    assert actor() == "herbx (command line)"
+    monkeypatch.setenv("SUDO_USER", "operator")
+    assert actor() == "operator"
+
+
+def test_everyday_commands_import_no_heavy_library(cloud):
+    for seed in (1, 2):
+        approved(cloud.registry, colour_bundle(seed=seed))
+    script = """
+import sys
+from herbx.cli.main import app
+for words in sys.argv[1:]:
+    app(words.split(), standalone_mode=False)
+assert not {"mlflow", "torch", "cv2", "onnxruntime", "fastapi"} & sys.modules.keys()"""
+    commands = [f"rollout start red {number} --all" for number in (1, 2)]
+    commands += ["rollout rollback red", "model recall red 2 --reason=drill", "model list"]
+    commands += ["model ledger", "account list"]
+    subprocess.run([sys.executable, "-c", script, *commands], check=True)
+    assert [each.state for each in cloud.registry.versions()] == ["stable", "recalled"]
+
+
+def test_running_agent_follows_a_rollout_a_new_key_and_a_recall(cloud, herbx_home, monkeypatch):
+    for seed in (1, 2):
+        approved(cloud.registry, colour_bundle(seed=seed))
+
+    def reported():
+        return [each["serving"] for each in herbx("rollout", "status", "--json")[0]["stations"]]
+
+    with serving(cloud):
+        enrol(cloud, herbx_home / "agent" / "identity")
+        with agent_process(herbx_home) as (_, client):
+            herbx("rollout", "start", "red", 1, "--all")
+            wait_for(lambda: versions(client) == [1])
+            monkeypatch.setenv("HERBX_ROOT_PASSPHRASE", PASSPHRASE)
+            herbx("model", "rotate-key", "online")
+            herbx("model", "renew")
+            herbx("rollout", "start", "red", 2, "--all")
+            wait_for(lambda: versions(client) == [2] and reported() == [2])
+            herbx("model", "recall", "red", 2, "--reason", "a drill")
+            wait_for(lambda: versions(client) == [1] and reported() == [1])

@@ -1,0 +1,72 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+
+from herbx.terminal.lot_text import parse_limit
+from herbx_base.errors import RefusedError
+from herbx_vision.model.explain import VIEWS
+from tests.support.bundles import colour_bundle, tray
+
+
+@pytest.fixture
+def inspect(tmp_path):
+    (tmp_path / "red.herbx").write_bytes(colour_bundle().content)
+    (tmp_path / "photos").mkdir()
+
+    def run(*arguments, **frames):
+        for name, frame in frames.items():
+            Image.fromarray(frame).save(tmp_path / "photos" / f"{name}.png")
+        command = [sys.executable, "-m", "herbx", "inspect", "photos", "--model", "red.herbx"]
+        return subprocess.run([*command, *arguments], cwd=tmp_path, capture_output=True, text=True)
+
+    return run
+
+
+def test_json_has_a_line_a_photo_and_a_bad_photo_stops_no_other(inspect, tmp_path):
+    (tmp_path / "photos" / "a.jpg").write_text("not a photo")
+    done = inspect("--json", 산조인=tray(3, 1, yellows=1))
+    bad, good = map(json.loads, done.stdout.splitlines())
+    assert done.returncode == 1
+    assert (bad["photo"], "not a JPEG" in bad["error"]) == ("photos/a.jpg", True)
+    assert (good["photo"], good["width"], good["height"]) == ("photos/산조인.png", 450, 450)
+    assert sorted((each["verdict"], each["reason"]) for each in good["specimens"]) == [
+        *[("authentic", None)] * 3,
+        ("counterfeit", None),
+        ("refer", "uncertain"),
+    ]
+    assert {"box", "label", "probabilities"} <= set(good["specimens"][0])
+    assert "synthetic" in done.stderr
+
+
+def test_a_report_counts_each_tray_once(inspect, tmp_path):
+    frames = {"a": tray(40, 0), "b": tray(40, 0), "c": tray(0, 0)}
+    done = inspect("--report", "r.html", "--report", "r.json", "--limit", "20%", **frames)
+    report = json.loads((tmp_path / "r.json").read_text())
+    assert (done.returncode, report["lot"]["decision"]["outcome"]) == (0, "pass")
+    assert "0.0% counterfeit" in done.stdout
+    assert report["lot"]["decision"]["tally"]["authentic"] == 40
+    assert "b.png: the same tray as photos/a.png" in (tmp_path / "r.html").read_text()
+    assert len(report["left_out"]) == 2
+
+
+def test_every_view_is_drawn_on_request(inspect, tmp_path):
+    assert inspect("--explain", "why", "--view", "all", a=tray(1, 0)).returncode == 0
+    pictures = [(tmp_path / "why" / "001-a" / f"001-{view}.png").read_bytes() for view in VIEWS]
+    assert len(set(pictures)) == len(VIEWS)
+
+
+@pytest.mark.parametrize(
+    ("text", "share"),
+    [("2%", 0.02), (" 2,5 % ", 0.025), ("0.1%", 0.001), ("5", 0.05), ("0.02", 0.02)],
+)
+def test_a_limit_is_read_as_people_type_it(text, share):
+    assert parse_limit(text) == share
+
+
+@pytest.mark.parametrize("text", ["0.2", "0%", "80%", "two", "nan", "-2%", ""])
+def test_an_ambiguous_or_impossible_limit_is_refused(text):
+    with pytest.raises(RefusedError, match="the limit"):
+        parse_limit(text)

@@ -1,0 +1,161 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from herbx_lots import wording
+from herbx_lots.rule import RISK, decide, sacks_to_sample, seed_cap, settle, tightest_limit
+from herbx_protocol.lots import Tally
+from herbx_protocol.verdicts import ErrorCounts, VerdictCounts
+
+
+def rates(size, errors=0, referred=0):
+    right = size - errors - referred
+    return ErrorCounts(
+        of_authentic=VerdictCounts(authentic=right, counterfeit=errors, refer=referred),
+        of_counterfeit=VerdictCounts(authentic=errors, counterfeit=right, refer=referred),
+    )
+
+
+def moved(tally, source, target):
+    return Tally(**dict(tally) | {source: dict(tally)[source] - 1, target: dict(tally)[target] + 1})
+
+
+TYPICAL = rates(80, errors=2, referred=6)
+PERFECT = rates(20_000)
+few = st.integers(0, 3) | st.integers(0, 120)
+tallies = st.builds(
+    Tally,
+    authentic=st.integers(0, 2500),
+    **dict.fromkeys(("flagged", "unfamiliar", "referred", "cleared", "confirmed"), few),
+)
+any_rates = st.builds(rates, st.sampled_from([30, 80, 1000]), st.integers(0, 8), st.integers(0, 20))
+limits = st.sampled_from([0.001, 0.01, 0.02, 0.05, 0.1, 0.5])
+
+
+@given(tallies, any_rates, limits)
+def test_the_outcome_agrees_with_the_interval(tally, known, limit):
+    decision = decide(tally, known, limit)
+    share = decision.low if decision.share is None else decision.share
+    assert 0 <= decision.low <= share <= decision.high <= 1
+    assert (decision.outcome == "pass") == (decision.high < limit)
+    assert (decision.outcome == "fail") == (decision.low > limit)
+    assert (decision.outcome == "more") == (decision.more_seeds > 0)
+    assert decision.outcome != "review" or tally.pending
+    assert decision.outcome != "more" or tally.seeds < seed_cap(limit)
+    assert settle(tally, known, limit) == {"pass": "pass", "fail": "fail"}.get(decision.outcome)
+
+
+@given(tallies, any_rates, limits)
+def test_a_worse_seed_never_helps_a_lot_to_pass(tally, known, limit):
+    high = decide(tally, known, limit).high
+    for better, worse in [
+        ("authentic", "referred"),
+        ("referred", "unfamiliar"),
+        ("referred", "confirmed"),
+        ("cleared", "flagged"),
+    ]:
+        if dict(tally)[better]:
+            assert decide(moved(tally, better, worse), known, limit).high >= high
+
+
+@given(tallies, any_rates, limits)
+def test_no_lot_passes_before_its_sacks_are_sampled(tally, known, limit):
+    assert decide(tally, known, limit, more_sacks=1).outcome != "pass"
+    assert decide(tally, known, limit, more_sacks=1, closed=True).outcome in (
+        "fail",
+        "inconclusive",
+    )
+
+
+@pytest.mark.parametrize("limit", [0.02, 0.05])
+@pytest.mark.parametrize("outcome", ["pass", "fail"])
+def test_looking_after_every_seed_keeps_the_risk_at_the_limit(limit, outcome):
+    """Exact, and the worst case: with a perfect model no slack comes from the error rates."""
+    chances, risk = np.zeros(90), 0.0
+    chances[0], edge = 1, 0
+    for seeds in range(1, seed_cap(limit) + 1):
+        chances = chances * (1 - limit) + np.r_[0, chances[:-1]] * limit
+        while edge <= seeds:
+            said = settle(Tally(authentic=seeds - edge, confirmed=edge), PERFECT, limit)
+            if said != "pass" if outcome == "pass" else said == "fail":
+                break
+            edge += 1
+        stopped = slice(edge) if outcome == "pass" else slice(edge, None)
+        risk += chances[stopped].sum()
+        chances[stopped] = 0
+    assert RISK / 10 < risk <= RISK
+
+
+def test_no_rule_could_pass_on_fewer_seeds_than_plain_chance_allows():
+    fewest = math.ceil(math.log(RISK) / math.log(0.99))
+    assert settle(Tally(authentic=fewest - 1), PERFECT, 0.01) is None
+    assert settle(Tally(authentic=2 * fewest), PERFECT, 0.01) == "pass"
+
+
+def test_few_calibration_seeds_ask_for_more_of_the_lot():
+    needed = [decide(Tally(), rates(size), 0.02).more_seeds for size in (10, 80, 1000)]
+    assert needed[0] > needed[1] > needed[2]
+    assert settle(Tally(authentic=10**6), rates(0), 0.5) is None
+
+
+@pytest.mark.parametrize("doubts", [{"referred": 300}, {"unfamiliar": 50}])
+def test_referrals_cannot_hide_counterfeits(doubts):
+    assert decide(Tally(authentic=930, referred=70), TYPICAL, 0.05).outcome == "pass"
+    assert decide(Tally(authentic=700, **doubts), TYPICAL, 0.05).outcome == "review"
+
+
+def test_false_alarms_alone_do_not_fail_a_lot_but_confirmed_seeds_do():
+    assert decide(Tally(authentic=470, flagged=30), TYPICAL, 0.02).outcome == "review"
+    assert decide(Tally(authentic=470, confirmed=30), TYPICAL, 0.02).outcome == "fail"
+    assert decide(Tally(authentic=470, cleared=30), TYPICAL, 0.02).outcome == "pass"
+    assert decide(Tally(authentic=25, flagged=25), TYPICAL, 0.02).outcome == "fail"
+
+
+def test_the_seeds_asked_for_do_settle_a_clean_lot():
+    more = decide(Tally(authentic=50), TYPICAL, 0.02).more_seeds
+    assert settle(Tally(authentic=50 + more), TYPICAL, 0.02) == "pass"
+    assert settle(Tally(authentic=50 + more // 2), TYPICAL, 0.02) is None
+
+
+def test_a_lot_at_its_limit_goes_to_a_laboratory_at_the_cap():
+    assert decide(Tally(authentic=1960, confirmed=40), TYPICAL, 0.02).outcome == "inconclusive"
+    unsampled = decide(Tally(authentic=1960, confirmed=40), TYPICAL, 0.02, more_sacks=3)
+    assert (unsampled.outcome, unsampled.more_seeds) == ("more", 30)
+
+
+def test_the_estimate_takes_the_false_alarms_out():
+    tally = Tally(authentic=8210, flagged=1090, referred=700)  # A tenth are counterfeit.
+    assert decide(tally, rates(1000, 20, 70), 0.02).share == pytest.approx(0.1, abs=0.002)
+
+
+def test_a_lot_of_another_species_is_not_estimated_clean():
+    assert decide(Tally(authentic=1, unfamiliar=200), TYPICAL, 0.02).share > 0.8
+    assert decide(Tally(referred=1, unfamiliar=200), TYPICAL, 0.02).share is None
+    assert 0.3 < decide(Tally(authentic=100, unfamiliar=100), TYPICAL, 0.02).share <= 0.5
+    assert decide(Tally(authentic=186, referred=10, unfamiliar=4), TYPICAL, 0.02).share == 0
+
+
+def test_review_and_a_better_model_support_tighter_limits():
+    assert 0.03 < tightest_limit(TYPICAL) < 0.07
+    assert tightest_limit(TYPICAL, reviewed=True) < 0.01
+    assert tightest_limit(rates(1000, errors=2)) < 0.02
+    assert tightest_limit(rates(80, errors=40)) is None
+    assert tightest_limit(rates(0)) is None
+
+
+def test_sacks_to_sample():
+    assert [sacks_to_sample(n) for n in (1, 5, 6, 50, 51, 200)] == [1, 5, 5, 5, 6, 20]
+
+
+def test_a_thin_sack_is_not_called_another_sack():
+    def advice(more_sacks):
+        decision = decide(Tally(authentic=3), TYPICAL, 0.02, more_sacks)
+        return wording.advice(decision.model_copy(update={"thin_sacks": (1,)}), 0.02)
+
+    assert advice(1).endswith("seeds. Take more seeds from sack 1 before the lot can pass.")
+    assert "Sample 2 more sacks before the lot can pass. Too few seeds came from sack 1" in advice(
+        2
+    )

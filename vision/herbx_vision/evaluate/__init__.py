@@ -1,0 +1,1 @@
+"""A bundle against labelled photos: its scores, and whether it earned them."""

@@ -1,0 +1,1 @@
+"""Where the specimens are: two small networks, trained by `scripts/locator`."""

@@ -1,0 +1,183 @@
+"""The first step: how many objects a frame holds, and roughly which pixels are whose.
+
+The network marks bodies, their cores (which stay apart when bodies touch), objects that lie under
+others, and each object's width. The widths steer the zoom, so that one seed that fills the photo
+and five hundred small ones are both judged at a size that the network knows.
+"""
+
+import math
+from dataclasses import dataclass
+from itertools import compress
+
+import cv2
+import numpy as np
+
+from herbx_vision.arrays import Floats, Mask
+from herbx_vision.locate.networks import Pyramid, run
+
+NARROWEST_PX = 8
+NARROWEST_SHARE = 1 / 160
+"""Of the frame's longer side. Anything narrower is dust."""
+CRUMB_SHARE = 0.05
+"""Of the area of the frame's typical object. Anything smaller is a crumb, unless it has peers."""
+
+_FIRST_LOOK_PX, _SEARCH_PX, _LARGEST_LOOK_PX = 128, 512, 2048
+_GOOD_WIDTHS_PX, _AIMED_WIDTH_PX = (18, 56), 23
+_SMALLEST_HEAP = 5
+_SURE_LOGIT, _EDGE_LOGIT = 1.1, 2.5
+
+
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    """One object on the finder's coarse grid, whose cells are `cell_px` of the frame's pixels."""
+
+    cells: Mask
+    column: int
+    row: int
+    cell_px: tuple[float, float]
+    width_px: float
+    entangled: bool
+    """It lies under a neighbour, or it is a close call whether this is one object."""
+
+
+def find(frame: Pyramid) -> list[Sighting]:
+    return _without_dust([one for maps in _looks(frame) for one in _sightings(frame, maps)], frame)
+
+
+def _looks(frame: Pyramid) -> list[Floats]:
+    """The maps of one look, or of two where large objects lie among far smaller ones."""
+    maps = _settled(frame, _look(frame, _FIRST_LOOK_PX))
+    search_px = min(_SEARCH_PX, 0.7 * max(frame.width, frame.height))
+    if 1.6 * _side(maps) > search_px:
+        return [maps]
+    # From afar, small seeds are invisible, and a heap of them is one large, spotted seed.
+    closer = _look(frame, search_px)
+    far_smaller = 0.45 * _small_width(maps)
+    small = (closer[0] > 0) & (_widths(closer) < far_smaller)
+    pieces, _ = cv2.connectedComponents((small & (closer[1] > _SURE_LOGIT)).astype(np.uint8))
+    heaped = pieces > _SMALLEST_HEAP and small.mean() > 0.35 * np.mean(maps[0] > 0)
+    if heaped or (small.any() and math.isinf(far_smaller)):
+        return [_settled(frame, closer)]
+    large = (maps[0] > 0) & (_widths(maps) > far_smaller)
+    known = cv2.dilate(large.astype(np.uint8), np.ones((3, 3), np.uint8))
+    closer[1][~small | (cv2.resize(known, small.shape[::-1]) > 0)] = -np.inf
+    return [maps, closer]
+
+
+def _sightings(frame: Pyramid, maps: Floats) -> list[Sighting]:
+    body, core, piled, _ = maps
+    rows, columns = body.shape
+    cell_px = (frame.width / columns, frame.height / rows)
+    widths_px = _widths(maps) * max(frame.width, frame.height)
+    # A sliver at the frame's edge has its core outside. Without one, its neighbour would claim it.
+    edge = np.pad(np.zeros((rows - 2, columns - 2), np.bool_), 1, constant_values=True)
+    core = core + _EDGE_LOGIT * (edge & (body > _SURE_LOGIT)).astype(np.float32)
+    _, cores = cv2.connectedComponents((core > 0).astype(np.uint8), connectivity=4)
+    areas = np.bincount(cores.ravel())
+    typical_px = np.bincount(cores.ravel(), widths_px.ravel()) / areas.clip(1)
+    # A true core is about half as wide as its object. Far smaller ones are specks of doubt.
+    real = areas * cell_px[0] * cell_px[1] > 0.03 * typical_px**2
+    real &= np.bincount(cores.ravel(), maps[1].ravel() > _SURE_LOGIT) > 0
+    real[0] = False
+    if not real.any():
+        return []
+    cores = np.where(real[cores] | edge, cores, 0)
+    owners = _owners(cores, body > 0, typical_px / max(cell_px))
+    joined = _close_calls(core, cores, areas)
+
+    sightings = []
+    for number, (top, bottom, left, right) in _extents(owners * real[owners]).items():
+        here = np.s_[top:bottom, left:right]
+        buried = piled[here][cores[here] == number].mean() > 0
+        width_px, entangled = float(typical_px[number]), bool(buried or joined[number])
+        sightings.append(Sighting(owners[here] == number, left, top, cell_px, width_px, entangled))
+    return sightings
+
+
+def _settled(frame: Pyramid, maps: Floats) -> Floats:
+    """Zoom in or out until the widths that a look reports are good ones."""
+    largest_px = min(_LARGEST_LOOK_PX, max(2 * frame.width, 2 * frame.height, _FIRST_LOOK_PX))
+    for _ in range(3):
+        side, width = _side(maps), _small_width(maps)
+        if math.isinf(width) or _GOOD_WIDTHS_PX[0] <= width * side <= _GOOD_WIDTHS_PX[1]:
+            break
+        aim_px = _AIMED_WIDTH_PX * (1 if width * side < _AIMED_WIDTH_PX else 2)
+        wanted = max(64, min(aim_px / width, 5 * side, largest_px))
+        if abs(wanted - side) < 16:
+            break
+        maps = _look(frame, wanted)
+    return maps
+
+
+def _side(maps: Floats) -> int:
+    return 2 * int(max(maps.shape[1:]))
+
+
+def _widths(maps: Floats) -> Floats:
+    """Of the object at each cell, as a share of the frame's longer side."""
+    return np.asarray(np.exp2(maps[3] + 4) / _side(maps), np.float32)
+
+
+def _small_width(maps: Floats) -> float:
+    """That of the look's smaller objects, or infinity if it shows none."""
+    widths = _widths(maps)[maps[1] > 0]
+    widths = widths[widths > NARROWEST_SHARE]
+    return float(np.quantile(widths, 0.15)) if len(widths) > 2 else math.inf
+
+
+def _look(frame: Pyramid, side_px: float) -> Floats:
+    zoom = side_px / max(frame.width, frame.height)
+    across, down = (16 * max(2, round(px * zoom / 16)) for px in (frame.width, frame.height))
+    pixels = frame.sample(0, 0, (frame.width / across, frame.height / down), (across, down))
+    maps: Floats = run("finder", pixels[None])[0]
+    return maps
+
+
+def _owners(cores: np.ndarray, body: Mask, widths: np.ndarray) -> np.ndarray:
+    """Each cell of a body goes to the nearest core, if that is within an object's reach."""
+    outside = cores == 0
+    distance, nearest = cv2.distanceTransformWithLabels(
+        outside.astype(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
+    )
+    owners = cores[~outside][nearest - 1]
+    return np.where(~outside | body & (distance < 0.5 * widths[owners] + 1), owners, 0)
+
+
+def _close_calls(core: Floats, cores: np.ndarray, areas: np.ndarray) -> Mask:
+    """Which cores would join another, or fall in two, if the network were a little less sure."""
+    inside = cores > 0
+    numbers = cores[inside]
+    _, loose = cv2.connectedComponents((core > -_SURE_LOGIT).astype(np.uint8), connectivity=4)
+    group = np.zeros(len(areas), np.intp)
+    group[numbers] = loose[inside]
+    joins = np.bincount(group)[group] > 1
+    count, tight = cv2.connectedComponents((core > _SURE_LOGIT).astype(np.uint8))
+    parent = np.zeros(count, np.intp)
+    parent[tight[inside].astype(np.intp)] = numbers
+    large = np.bincount(tight.ravel()) > 0.15 * areas[parent]
+    return np.asarray(joins | (np.bincount(parent[1:][large[1:]], minlength=len(areas)) > 1))
+
+
+def _extents(owners: np.ndarray) -> dict[int, list[int]]:
+    """Top, bottom, left and right of each number above 0."""
+    rows, columns = np.nonzero(owners)
+    order = np.argsort(owners[rows, columns], kind="stable")
+    numbers, starts = np.unique(owners[rows, columns][order], return_index=True)
+    edges = []
+    for places in (rows[order], columns[order]):
+        edges += [np.minimum.reduceat(places, starts), np.maximum.reduceat(places, starts) + 1]
+    return dict(zip(numbers.tolist(), np.stack(edges, 1).tolist(), strict=True))
+
+
+def _without_dust(sightings: list[Sighting], frame: Pyramid) -> list[Sighting]:
+    narrowest_px = max(NARROWEST_PX, NARROWEST_SHARE * max(frame.width, frame.height))
+    sightings = [one for one in sightings if one.width_px >= narrowest_px]
+    if not sightings:
+        return []
+    areas = np.array([np.count_nonzero(one.cells) * math.prod(one.cell_px) for one in sightings])
+    typical = np.quantile(areas, 0.35, weights=areas, method="inverted_cdf")
+    # Several small objects of one size are seeds, however large the coin beside them.
+    ranked = np.sort(areas)
+    peers = np.searchsorted(ranked, 1.5 * areas) - np.searchsorted(ranked, areas / 1.5)
+    kept = areas >= typical * CRUMB_SHARE / np.where(peers > max(3, len(areas) / 2), 10, 1)
+    return list(compress(sightings, kept))

@@ -1,0 +1,84 @@
+"""Find every object in a frame, whatever the tray, the light and the scale, with no settings."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from statistics import median_low
+
+import cv2
+import numpy as np
+
+from herbx_protocol.verdicts import Box, Reason
+from herbx_vision.arrays import Mask, Pixels
+from herbx_vision.locate.finder import find
+from herbx_vision.locate.networks import Pyramid
+from herbx_vision.locate.outliner import filled, outline
+from herbx_vision.photo.specimens import Specimen
+
+_CUT_CHORD = 0.5
+"""Of a specimen's mean width. A shorter chord takes at most 2% off a round seed: it only grazes."""
+
+
+def locate(frame_rgb: Pixels) -> list[Specimen]:
+    """The frame's specimens in reading order. Thread-safe."""
+    frame = Pyramid(frame_rgb)
+    specimens = [
+        Specimen(box, mask, doubt_about(frame_rgb, box, mask, sighting.entangled))
+        for sighting, box, mask in outline(frame, find(frame))
+    ]
+    return in_reading_order(_doubting_pairs(list(_once_each(specimens, frame))))
+
+
+def _once_each(specimens: list[Specimen], frame: Pyramid) -> Iterator[Specimen]:
+    """Two sightings of one mottled seed can grow into the same outline. The larger stays."""
+    step = 1 + max(frame.width, frame.height) // 1024
+    claimed = np.zeros((frame.height // step + 1, frame.width // step + 1), np.bool_)
+    for specimen in sorted(specimens, key=lambda one: -np.count_nonzero(one.mask)):
+        cells = specimen.mask[::step, ::step]
+        row, column = specimen.box.y // step, specimen.box.x // step
+        here = claimed[row : row + cells.shape[0], column : column + cells.shape[1]]
+        if np.count_nonzero(here & cells) <= 0.6 * np.count_nonzero(cells):
+            here |= cells
+            yield specimen
+
+
+def _doubting_pairs(specimens: list[Specimen]) -> Iterator[Specimen]:
+    """Among smooth seeds, a much larger one with a waist is two. Among roots it is one more."""
+    areas = [np.count_nonzero(specimen.mask) for specimen in specimens]
+    whole = [area for area, one in zip(areas, specimens, strict=True) if one.doubt != "cut-off"]
+    if not whole:
+        yield from specimens
+        return
+    typical = median_low(whole)
+    smooth = not _has_waist(specimens[areas.index(typical)].mask)
+    for specimen, area in zip(specimens, areas, strict=True):
+        pair = smooth and area > 1.35 * typical and _has_waist(specimen.mask)
+        yield replace(specimen, doubt=specimen.doubt or "not-separable") if pair else specimen
+
+
+def _has_waist(mask: Mask) -> bool:
+    """Whether the outline has two notches or more."""
+    [contour], _ = cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    hollows = (filled(cv2.convexHull(contour))[1] & ~mask).view(np.uint8)
+    areas = cv2.connectedComponentsWithStats(hollows, connectivity=4)[2][1:, cv2.CC_STAT_AREA]
+    return bool(np.count_nonzero(areas > 0.006 * np.count_nonzero(mask)) >= 2)
+
+
+def doubt_about(frame_rgb: Pixels, box: Box, mask: Mask, entangled: bool) -> Reason | None:
+    height, width = frame_rgb.shape[:2]
+    gaps = (box.y, height - box.y - box.height, box.x, width - box.x - box.width)
+    sides = (mask[0], mask[-1], mask[:, 0], mask[:, -1])
+    chords = [np.count_nonzero(side) for side, gap in zip(sides, gaps, strict=True) if gap == 0]
+    if chords and max(chords) > _CUT_CHORD * np.count_nonzero(mask) / max(box.width, box.height):
+        return "cut-off"
+    return "not-separable" if entangled else None
+
+
+def in_reading_order(specimens: Iterable[Specimen]) -> list[Specimen]:
+    """Row by row. A row holds the specimens whose middles are level with its topmost one."""
+    rows: list[list[Specimen]] = []
+    for specimen in sorted(specimens, key=lambda one: (one.box.y + one.box.height / 2, one.box.x)):
+        middle = specimen.box.y + specimen.box.height / 2
+        if not rows or middle > rows[-1][0].box.y + rows[-1][0].box.height:
+            rows.append([])
+        rows[-1].append(specimen)
+    return [specimen for row in rows for specimen in sorted(row, key=lambda one: one.box.x)]

@@ -1,0 +1,71 @@
+"""What both steps share: their ONNX graphs, and a frame at every halving of its size."""
+
+import threading
+from functools import cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+import onnxruntime
+
+from herbx_vision.arrays import Floats, Pixels
+from herbx_vision.photo.cutouts import halved
+
+_LOADING = threading.Lock()
+
+
+def run(network: str, pixels: Pixels) -> Floats:
+    """(n, maps, h, w) for uint8 (n, height, width, channels), sides being multiples of 16."""
+    with _LOADING:  # Or threads that start together would each load the graph.
+        session = _session(network)
+    maps: Floats = session.run(None, {"pixels": pixels})[0]
+    return maps
+
+
+@cache
+def _session(network: str) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    if network == "outliner":  # Each core takes small batches of its own instead.
+        options.intra_op_num_threads = 1
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Shapes change with every frame, and an arena would keep the largest frame's memory for good.
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    graph = Path(__file__).with_name(f"{network}.onnx").read_bytes()
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+class Pyramid:
+    """A frame and its halvings, made as they are needed. Safe to share between threads."""
+
+    def __init__(self, frame_rgb: Pixels) -> None:
+        self.height, self.width = frame_rgb.shape[:2]
+        self._levels = [np.ascontiguousarray(frame_rgb)]
+        self._growing = threading.Lock()
+
+    def sample(
+        self, x: float, y: float, steps_px: tuple[float, float], size: tuple[int, int]
+    ) -> Pixels:
+        """`size` (across, down) pixels from corner (x, y), each `steps_px` of the frame's wide.
+
+        Past the frame's edge, its last pixels repeat.
+        """
+        level = 0
+        while min(steps_px) >= 1.7 * 2**level and min(self.width, self.height) >> level > 1:
+            level += 1
+        with self._growing:
+            while len(self._levels) <= level:
+                self._levels.append(halved(self._levels[-1]))
+        shrink = 2**level
+        across, down = steps_px[0] / shrink, steps_px[1] / shrink
+        return resample(self._levels[level], x / shrink, y / shrink, (across, down), size)
+
+
+def resample(
+    image: cv2.typing.MatLike, x: float, y: float, steps: tuple[float, float], size: tuple[int, int]
+) -> Pixels:
+    """Bilinear. (0, 0) is the outer corner of the image's first pixel."""
+    across, down = steps
+    source = np.array([[across, 0, x + across / 2 - 0.5], [0, down, y + down / 2 - 0.5]])
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    sampled = cv2.warpAffine(image, source, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+    return np.asarray(sampled, np.uint8)

@@ -1,0 +1,59 @@
+"""The papers' locator, rembg's u2net, for comparison. It needs the `rembg` extra.
+
+It sees 320 × 320 pixels, so it suits one seed a photo, and it cannot part seeds that touch.
+"""
+
+import threading
+from functools import cache
+from typing import Any
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from herbx_base.errors import UnavailableError
+from herbx_vision.arrays import Pixels
+from herbx_vision.locate.finder import CRUMB_SHARE
+from herbx_vision.locate.locator import doubt_about, in_reading_order
+from herbx_vision.locate.outliner import filled
+from herbx_vision.photo.specimens import Specimen
+
+_ONE_SEED_SOLIDITY = 0.95
+_LOADING = threading.Lock()
+
+
+def locate_with_rembg(frame_rgb: Pixels) -> list[Specimen]:
+    """As `locate`. rembg downloads its weights at first use, unless its folder holds them."""
+    with _LOADING:
+        session = _session()
+    return specimens_in(frame_rgb, np.asarray(session.predict(Image.fromarray(frame_rgb))[0]))
+
+
+def specimens_in(frame_rgb: Pixels, matte: Pixels) -> list[Specimen]:
+    """Each piece of a matte. One with a waist may be two seeds, so it is in doubt."""
+    outlines, _ = cv2.findContours(matte >> 7, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    areas = [cv2.contourArea(outline) for outline in outlines]
+    specimens = []
+    for outline, area in zip(outlines, areas, strict=True):
+        if area > CRUMB_SHARE * max(areas):
+            box, mask = filled(outline)
+            waisted = area < _ONE_SEED_SOLIDITY * cv2.contourArea(cv2.convexHull(outline))
+            specimens.append(Specimen(box, mask, doubt_about(frame_rgb, box, mask, waisted)))
+    return in_reading_order(specimens)
+
+
+@cache
+def _session() -> Any:
+    try:
+        import rembg
+    except ModuleNotFoundError as error:
+        raise UnavailableError(
+            "rembg is missing: in the Herb-X checkout, run pip install '.[edge,rembg]'"
+            " (Python 3.11 or later)"
+        ) from error
+    try:
+        return rembg.new_session("u2net")
+    except OSError as error:
+        raise UnavailableError(
+            "rembg could not fetch its weights: connect once, or put u2net.onnx in $U2NET_HOME"
+        ) from error

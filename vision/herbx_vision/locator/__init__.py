@@ -1,1 +1,0 @@
-"""The two steps of `herbx_vision.locate`, each a small network trained by `scripts/locator`."""

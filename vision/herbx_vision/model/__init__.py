@@ -1,0 +1,1 @@
+"""A bundle, the backends that run it, and the verdicts and explanations that come out."""

@@ -1,0 +1,54 @@
+"""ONNX Runtime, on the CPU or on CUDA. It never falls back from one to the other unannounced."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import onnxruntime as ort
+
+from herbx_base.threads import CORES
+from herbx_vision.arrays import Pixels
+from herbx_vision.model.backends import BackendError
+from herbx_vision.model.outputs import INPUT, Outputs
+
+_CUDA = "CUDAExecutionProvider"
+_CUDA_BATCH = 64
+_CPU_BATCH_PIXELS = 2 * 128 * 128
+
+
+class OnnxRuntime:
+    """On the CPU each core runs small batches of its own.
+
+    Their activations stay in that core's cache, which is faster than spreading each layer over
+    the cores, and keeps memory flat however full the tray.
+    """
+
+    def __init__(self, graph: bytes, *, cuda: bool = False, threads: int | None = None) -> None:
+        if cuda and _CUDA not in ort.get_available_providers():
+            raise BackendError("this ONNX Runtime has no CUDA provider")
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 4  # Failures are raised instead.
+        # An arena would keep 20 MB for each thread of each model, even on an idle station.
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = cuda
+        try:
+            if cuda:
+                ort.preload_dlls()
+            self._session = ort.InferenceSession(
+                graph, options, [_CUDA if cuda else "CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            raise BackendError(f"ONNX Runtime cannot load the graph: {error}") from error
+        if cuda and _CUDA not in self._session.get_providers():
+            raise BackendError("the CUDA provider did not start: check the driver, CUDA and cuDNN")
+        self._cuda = cuda
+        self._workers = ThreadPoolExecutor(1 if cuda else threads or CORES, "onnxruntime")
+
+    def run(self, inputs: Pixels) -> Outputs:
+        size = _CUDA_BATCH if self._cuda else max(1, _CPU_BATCH_PIXELS // inputs.shape[1] ** 2)
+        batches = (inputs[start : start + size] for start in range(0, len(inputs), size))
+        return Outputs.join(list(self._workers.map(self._run_batch, batches)))
+
+    def _run_batch(self, inputs: Pixels) -> Outputs:
+        try:
+            return Outputs(*self._session.run(list(Outputs._fields), {INPUT: inputs}))
+        except Exception as error:
+            raise BackendError(f"ONNX Runtime cannot run the graph: {error}") from error

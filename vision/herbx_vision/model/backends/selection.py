@@ -1,0 +1,66 @@
+"""Pick the fastest backend that reproduces a bundle's reference outputs, and say why."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+
+from herbx_base.errors import RefusedError
+from herbx_vision.model.backends import Backend, BackendError, BackendName
+from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
+from herbx_vision.model.backends.tensorrt import open_tensorrt
+from herbx_vision.model.bundle import Bundle, Reference
+from herbx_vision.model.outputs import Outputs
+
+BACKENDS: tuple[BackendName, ...] = get_args(BackendName)
+
+# As a share of each output's range: room for FP16 and TF32, but not for other weights.
+_GPU_TOLERANCE = 0.05
+_CPU_TOLERANCE = 0.005
+
+
+@dataclass(frozen=True)
+class Selection:
+    backend: Backend
+    name: BackendName
+    reason: str
+
+
+def select_backend(bundle: Bundle, cache_dir: Path, wanted: str, threads: int | None) -> Selection:
+    """`wanted` is one of `BACKENDS`, or `auto` to try them in turn."""
+    if wanted not in ("auto", *BACKENDS):
+        raise RefusedError(f"no backend {wanted!r}: choose auto, {', '.join(BACKENDS)}")
+    failures: list[str] = []
+    for name in BACKENDS:
+        if wanted in ("auto", name):
+            try:
+                backend = _open(name, bundle, cache_dir, threads)
+            except BackendError as error:
+                failures.append(f"{name}: {' '.join(str(error).split())}")
+            else:
+                chosen = "first choice" if wanted == "auto" else "asked for by name"
+                return Selection(backend, name, "; ".join(failures) or chosen)
+    raise BackendError(f"no backend can serve {bundle.manifest.name}: {'; '.join(failures)}")
+
+
+def self_test(backend: Backend, reference: Reference, tolerance: float) -> None:
+    """Raises `BackendError` unless every output, heatmaps included, matches the reference."""
+    outputs = backend.run(reference.inputs)
+    for name, got, expected in zip(Outputs._fields, outputs, reference.outputs, strict=True):
+        if got.shape != expected.shape:
+            raise BackendError(f"self-test failed: {name} is {got.shape}, not {expected.shape}")
+        error = np.abs(got - expected).max() / max(np.abs(expected).max(), 1.0)
+        if not error <= tolerance:  # Also true of NaN.
+            raise BackendError(f"self-test failed: {name} is off by {error:.1%}")
+
+
+def _open(name: BackendName, bundle: Bundle, cache_dir: Path, threads: int | None) -> Backend:
+    tolerance = _CPU_TOLERANCE if name == "onnxruntime-cpu" else _GPU_TOLERANCE
+    check = partial(self_test, reference=bundle.reference, tolerance=tolerance)
+    if name == "tensorrt":
+        return open_tensorrt(bundle, cache_dir, check)
+    backend = OnnxRuntime(bundle.graph, cuda=name == "onnxruntime-cuda", threads=threads)
+    check(backend)
+    return backend

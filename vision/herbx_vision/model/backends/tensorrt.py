@@ -1,0 +1,130 @@
+"""TensorRT 10 and 11: FP16, a dynamic batch, reused buffers and a cache of engines.
+
+An engine is cached under its bundle's hash and the hardware profile, so it is never run for other
+weights, another GPU or another TensorRT. One that does not load or pass its check is rebuilt.
+"""
+
+import functools
+import importlib.util
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from herbx_vision.arrays import Pixels
+from herbx_vision.model.backends import Backend, BackendError, tensorrt_builder
+from herbx_vision.model.backends.cuda import Buffer, Cuda
+from herbx_vision.model.backends.tensorrt_builder import MAX_BATCH
+from herbx_vision.model.bundle import Bundle
+from herbx_vision.model.outputs import INPUT, Outputs
+
+_PROBE_TIMEOUT_S = 120
+_BUILD_TIMEOUT_S = 3600
+
+
+def hardware_profile() -> str | None:
+    """A name for everything that an engine depends on here, or None without a usable TensorRT."""
+    try:
+        return _probe()
+    except BackendError:
+        return None
+
+
+def engine_path(cache_dir: Path, bundle_sha256: str, profile: str) -> Path:
+    return cache_dir / "engines" / f"{bundle_sha256}.{profile}.engine"
+
+
+def open_tensorrt(bundle: Bundle, cache_dir: Path, check: Callable[[Backend], None]) -> Backend:
+    """Load the cached engine, or build one. `check` raises `BackendError` to reject either."""
+    path = engine_path(cache_dir, bundle.sha256, _probe())
+
+    def load() -> Backend:
+        backend = TensorRT(path.read_bytes())
+        check(backend)
+        return backend
+
+    try:
+        return load()
+    except (FileNotFoundError, BackendError):
+        pass
+    # A build takes minutes, so one that gave wrong answers is not repeated at every start.
+    rejected = path.with_suffix(".rejected")
+    if rejected.exists():
+        raise BackendError(f"{rejected.read_text()} (delete {rejected} to build again)")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _run_builder([str(path.absolute())], bundle.parts.onnx(half=True), _BUILD_TIMEOUT_S)
+    backend = TensorRT(path.read_bytes())
+    try:
+        check(backend)
+    except BackendError as error:
+        rejected.write_text(str(error))
+        path.unlink()
+        raise
+    return backend
+
+
+class TensorRT:
+    def __init__(self, engine: bytes) -> None:
+        import tensorrt as trt
+
+        self._cuda = Cuda()
+        self._lock = threading.Lock()
+        # The logger must outlive the runtime, the runtime the engine, and the engine the context.
+        self._logger = trt.Logger(trt.Logger.ERROR)
+        self._runtime = trt.Runtime(self._logger)
+        self._engine = self._runtime.deserialize_cuda_engine(engine)
+        self._context = self._engine and self._engine.create_execution_context()
+        if not self._context:
+            raise BackendError("TensorRT cannot load the engine")
+        self._input = self._bind(INPUT, np.uint8)
+        self._outputs = [self._bind(name, np.float32) for name in Outputs._fields]
+
+    def _bind(self, name: str, dtype: type[np.generic]) -> Buffer:
+        shape = (MAX_BATCH, *tuple(self._engine.get_tensor_shape(name))[1:])
+        if min(shape) < 1:
+            raise BackendError(f"the engine's {name} has no fixed size: {shape}")
+        buffer = Buffer(self._cuda, shape, dtype)
+        if not self._context.set_tensor_address(name, buffer.address):
+            raise BackendError(f"the engine has no tensor {name}")
+        return buffer
+
+    def run(self, inputs: Pixels) -> Outputs:
+        with self._lock:
+            starts = range(0, len(inputs), MAX_BATCH)
+            return Outputs.join([self._run_batch(inputs[at : at + MAX_BATCH]) for at in starts])
+
+    def _run_batch(self, inputs: Pixels) -> Outputs:
+        rows = len(inputs)
+        if not self._context.set_input_shape(INPUT, inputs.shape):
+            raise BackendError(f"the engine takes no input of shape {inputs.shape}")
+        self._input.host[:rows] = inputs
+        self._input.upload(rows)
+        if not self._context.execute_async_v3(int(self._cuda.stream)):
+            raise BackendError("TensorRT could not run the engine")
+        for buffer in self._outputs:
+            buffer.download(rows)
+        self._cuda.call("cudaStreamSynchronize", self._cuda.stream)
+        return Outputs(*(buffer.host[:rows].copy() for buffer in self._outputs))
+
+
+@functools.cache
+def _probe() -> str:
+    if importlib.util.find_spec("tensorrt") is None:
+        raise BackendError("TensorRT is not installed")
+    return _run_builder([], b"", _PROBE_TIMEOUT_S).splitlines()[-1]
+
+
+def _run_builder(arguments: list[str], graph: bytes, timeout_s: float) -> str:
+    command = [sys.executable, "-m", tensorrt_builder.__name__, *arguments]
+    try:
+        # `-m` imports from the working folder first, which may hold anybody's files.
+        done = subprocess.run(command, input=graph, capture_output=True, timeout=timeout_s, cwd="/")
+    except subprocess.TimeoutExpired as error:
+        raise BackendError(f"TensorRT gave no answer in {timeout_s} s") from error
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise BackendError(said or f"TensorRT crashed with status {done.returncode}")
+    return done.stdout.decode()

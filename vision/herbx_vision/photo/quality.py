@@ -1,0 +1,102 @@
+"""Frames on which no verdict could be trusted are refused, with advice on the next one.
+
+Light and sharpness are judged on the specimens, since a tray may rightly be black, white or out
+of focus.
+"""
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from herbx_base.errors import RefusedError
+from herbx_vision.arrays import Pixels
+from herbx_vision.photo.cutouts import resize, window
+from herbx_vision.photo.specimens import Specimen
+
+DARKEST_LEVEL = 48
+CLIPPED_SHARE = 0.8
+BLUR_SHARE = 0.02
+"""The blur's sigma, less what any lens has, over a specimen's length."""
+
+_BLACK, _WHITE = 12, 253
+_LENS_BLUR_PX = 1.5
+_SAMPLED = 9
+_PATCH_PX = 96
+_FINE_PX, _COARSE_PX = 1.0, 3.0
+
+
+class FrameRefusedError(RefusedError):
+    """The photo should be taken again."""
+
+
+def check_frame(frame_rgb: Pixels, specimens: Sequence[Specimen]) -> None:
+    """Raise `FrameRefusedError` if the frame is dark, blown out or blurred."""
+    whole = [specimen for specimen in specimens if specimen.doubt != "cut-off"] or specimens
+    sample = whole[:: max(1, math.ceil(len(whole) / _SAMPLED))]
+    colours = [_colours(frame_rgb, specimen) for specimen in sample]
+    step = max(1, max(frame_rgb.shape) // 64)
+    overview = frame_rgb[::step, ::step]
+
+    brightest = max(np.quantile(pixels, 0.99) for pixels in [overview, *colours])
+    if brightest < (DARKEST_LEVEL if sample else _BLACK):
+        raise FrameRefusedError(
+            f"the frame is too dark (its brightest parts reach {brightest:.0f} of 255):"
+            " switch on the light or expose for longer"
+        )
+    clipped = float(np.median([_clipped(pixels) for pixels in colours or [overview]]))
+    if clipped > (CLIPPED_SHARE if sample else 0.995):
+        raise FrameRefusedError(
+            f"the frame is blown out ({clipped:.0%} of {'each seed' if sample else 'it'} is"
+            " white): dim the light or shorten the exposure"
+        )
+    if sample and (blur := _blur_share(frame_rgb, sample)) > BLUR_SHARE:
+        raise FrameRefusedError(
+            f"the frame is blurred (edges spread over {blur:.1%} of a seed, and the limit is"
+            f" {BLUR_SHARE:.1%}): focus on the seeds, hold the camera still and wipe its lens"
+        )
+
+
+def _colours(frame_rgb: Pixels, specimen: Specimen) -> Pixels:
+    """(n, 3): some hundreds of the specimen's pixels."""
+    x, y, width, height = specimen.box
+    step = max(1, min(width, height) // 24)
+    pixels = frame_rgb[y : y + height : step, x : x + width : step]
+    chosen = specimen.mask[::step, ::step]
+    return pixels[chosen] if chosen.any() else pixels.reshape(-1, 3)
+
+
+def _clipped(pixels: Pixels) -> float:
+    """The share with two channels at their limit. A warm light clips one on any pale seed."""
+    return float((np.count_nonzero(pixels >= _WHITE, axis=-1) >= 2).mean())
+
+
+def _blur_share(frame_rgb: Pixels, specimens: Sequence[Specimen]) -> float:
+    """The typical specimen's blur in the worst of four directions, so that a shake counts too."""
+    blurs = np.array([_blurs(frame_rgb, specimen) for specimen in specimens])
+    return float(np.median(blurs, axis=0).max())
+
+
+def _blurs(frame_rgb: Pixels, specimen: Specimen) -> np.ndarray:
+    """An edge's steepness goes as 1 / sigma, so what a known blur takes from it tells its own."""
+    x, y, side, _ = window(specimen.box)
+    seen = frame_rgb[max(y, 0) : y + side, max(x, 0) : x + side]
+    below, beside = side - seen.shape[0], side - seen.shape[1]
+    square = cv2.copyMakeBorder(seen, 0, below, 0, beside, cv2.BORDER_REPLICATE)
+    patch = resize(np.asarray(square, np.uint8), _PATCH_PX).astype(np.float32)
+    fine, coarse = (_steepest(cv2.GaussianBlur(patch, (0, 0), px)) for px in (_FINE_PX, _COARSE_PX))
+    gain = np.maximum(fine / np.maximum(coarse, 1e-3), 1.01) ** 2
+    variance = (_COARSE_PX**2 - gain * _FINE_PX**2) / (gain - 1)
+    sigma_px = np.sqrt(variance.clip(0)) * side / _PATCH_PX
+    return np.asarray((sigma_px - _LENS_BLUR_PX) / max(specimen.box[2:]))
+
+
+def _steepest(patch: cv2.typing.MatLike) -> np.ndarray:
+    pairs = [
+        (patch[1:], patch[:-1]),
+        (patch[:, 1:], patch[:, :-1]),
+        (patch[1:, 1:], patch[:-1, :-1]),
+        (patch[1:, :-1], patch[:-1, 1:]),
+    ]
+    return np.array([cv2.norm(one, other, cv2.NORM_INF) for one, other in pairs])
