@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationError, model_validator
 
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import phrase
 from herbx_base.settings_file import Section, read_toml
 from herbx_base.validation import describe
 from herbx_protocol.manifest import Channels
@@ -55,7 +56,7 @@ class NetworkRecipe(Section):
     @model_validator(mode="after")
     def _check_layers(self) -> "NetworkRecipe":
         if len(self.dropout) != len(self.hidden):
-            raise ValueError(f"{len(self.hidden)} hidden layers need as many dropout rates")
+            raise ValueError(phrase("recipe-dropout-rates", count=len(self.hidden)))
         return self
 
 
@@ -74,7 +75,7 @@ class LossRecipe(Section):
     @model_validator(mode="after")
     def _check_alpha(self) -> "LossRecipe":
         if self.alpha in (0, 1):
-            raise ValueError(f"alpha = {self.alpha:g} would ignore a class: give one in between")
+            raise ValueError(phrase("recipe-alpha-extreme", alpha=self.alpha))
         return self
 
 
@@ -144,7 +145,9 @@ class Recipe(Section):
     @model_validator(mode="after")
     def _check_novelty(self) -> "Recipe":
         if self.novelty and self.input.channels != "rgb":
-            raise ValueError(f"[novelty] needs rgb input, not {self.input.channels}")
+            raise ValueError(
+                phrase("recipe-needs-rgb", table="novelty", channels=self.input.channels)
+            )
         return self
 
     @classmethod
@@ -167,7 +170,8 @@ class Recipe(Section):
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
-            raise RefusedError(f"recipe {source}: {describe(error.errors())}") from error
+            causes = describe(error.errors())
+            raise RefusedError("recipe-invalid", recipe=source, causes=causes) from error
 
 
 def recipe_names() -> list[str]:
@@ -178,15 +182,20 @@ def is_file_name(name_or_path: str) -> bool:
     return name_or_path.lower().endswith(".toml")
 
 
-def find_toml(name_or_path: str, built_in: Path, kind: str) -> Path:
+def find_toml(name_or_path: str, built_in: Path, kind: Literal["recipe", "preset"]) -> Path:
     """A user's file, or the one of that name in the folder `built_in`."""
     if is_file_name(name_or_path):
         if not (path := Path(name_or_path)).is_file():
-            raise RefusedError(f"there is no {kind} file {path.absolute()}")
+            raise RefusedError(
+                "recipe-file-missing" if kind == "recipe" else "preset-file-missing",
+                path=path.absolute(),
+            )
         return path
     if name_or_path not in (names := _names(built_in)):
         raise RefusedError(
-            f"no {kind} {name_or_path!r}: give a .toml file or one of {', '.join(names)}"
+            "recipe-unknown" if kind == "recipe" else "preset-unknown",
+            name=name_or_path,
+            names=names,
         )
     return built_in / f"{name_or_path}.toml"
 
@@ -200,7 +209,7 @@ def _read(path: Path) -> dict[str, Any]:
     if (base := fields.pop("base", None)) is None:
         return fields
     if base not in (names := recipe_names()):
-        raise RefusedError(f"recipe {path}: base {base!r} is not one of {', '.join(names)}")
+        raise RefusedError("recipe-base-unknown", recipe=path, base=base, names=names)
     return _merge(_read(RECIPES / f"{base}.toml"), {"description": f"Based on {base}."} | fields)
 
 

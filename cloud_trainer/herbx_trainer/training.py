@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from herbx_base.errors import RefusedError
-from herbx_base.phrases import phrase
-from herbx_base.progress import Progress
+from herbx_base.phrases import Phrase, phrase
+from herbx_base.progress import Progress, unwatched
 from herbx_protocol.manifest import Lineage, Manifest, Preprocessing, Thresholds
 from herbx_protocol.verdicts import Prediction
 from herbx_store.snapshots import Snapshot
@@ -56,7 +56,7 @@ def train(
     source: Snapshot,
     recipe: Recipe,
     seed: int = 0,
-    report: Progress = lambda stage, done, total: None,
+    report: Progress = unwatched,
     checkpoints: Path | None = None,
 ) -> Trained:
     """With `checkpoints`, a killed run of the same source, recipe and seed is resumed."""
@@ -71,10 +71,8 @@ def train(
             recipe, preprocessing, learning, calibrating, seed, report, checkpoint
         )
     except torch.OutOfMemoryError as error:
-        raise RefusedError(
-            f"the GPU has no room for {recipe.schedule.batch} seeds of {preprocessing.size_px} px: "
-            "stop what else uses it, or lower schedule.batch or input.size_px"
-        ) from error
+        batch, size_px = recipe.schedule.batch, preprocessing.size_px
+        raise RefusedError("training-gpu-full", batch=batch, size_px=size_px) from error
     known = Seeds(source, [*learning.examples, *calibrating.examples])
     limit = fit_novelty(novelty, preprocessing, known, seed, report) if novelty else None
 
@@ -90,6 +88,7 @@ def train(
         batch = held_out.examples[len(predictions) : len(predictions) + len(inputs)]
         predictions += rule.predict(backend.run(inputs), [each.box for each in batch])
         report(phrase("stage-scoring"), len(predictions), len(held_out))
+    caveats = _caveats(source, recipe, calibrating)
     manifest = Manifest(
         name=source.name,
         classes=source.classes,
@@ -99,7 +98,8 @@ def train(
         thresholds=thresholds,
         held_out=score(source, [each.label for each in held_out.examples], predictions),
         same_lot=source.same_lot,
-        caveats=_caveats(source, recipe, calibrating),
+        caveats=tuple(each.sentences("en") for each in caveats),
+        caveat_phrases=caveats,
         lineage=Lineage(
             recipe=recipe.name,
             seed=seed,
@@ -124,8 +124,7 @@ def _divide(source: Snapshot, recipe: Recipe, seed: int) -> tuple[Seeds, Seeds, 
     for name, trainable, testable in counts:
         if trainable < LEAST_SEEDS or not testable:
             raise RefusedError(
-                f"{name} has {trainable} seeds to train on and {testable} to test on, and needs "
-                f"at least {LEAST_SEEDS} and 1: photograph 30 or more, from several lots"
+                "class-too-small", name=name, train=trainable, test=testable, least=LEAST_SEEDS
             )
     learning, calibrating = set_aside(usable, seed)
     return Seeds(source, learning), Seeds(source, calibrating), held_out
@@ -141,15 +140,12 @@ def _calibrate(backend: Backend, seeds: Seeds, preprocessing: Preprocessing) -> 
     return calibrate(np.concatenate(logits), seeds.targets.repeat(2), seeds.counts, authentic)
 
 
-def _caveats(source: Snapshot, recipe: Recipe, calibrating: Seeds) -> tuple[str, ...]:
+def _caveats(source: Snapshot, recipe: Recipe, calibrating: Seeds) -> tuple[Phrase, ...]:
     caveats = []
-    if min(calibrating.counts) < ENOUGH_SEEDS:
-        caveats.append(
-            f"A class had only {min(calibrating.counts)} seeds to calibrate on, of the "
-            f"{ENOUGH_SEEDS} needed, so this model refers more. Label more seeds."
-        )
+    if (fewest := min(calibrating.counts)) < ENOUGH_SEEDS:
+        caveats.append(phrase("caveat-few-to-calibrate", count=fewest, needed=ENOUGH_SEEDS))
     if recipe.novelty is None:
-        caveats.append("This recipe cannot spot strangers: a coin may be called authentic.")
+        caveats.append(phrase("caveat-no-stranger-test"))
     if clipped := sum(too_large(recipe.input, each) for each in source.examples):
-        caveats.append(f"{clipped} seeds are larger than the recipe's window, which cuts them.")
+        caveats.append(phrase("caveat-clipped", count=clipped))
     return tuple(caveats)

@@ -7,6 +7,8 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field, PositiveInt, model_validator
 
+from herbx_base.errors import verbatim
+from herbx_base.phrases import Phrase, phrase
 from herbx_protocol.message import Message, Name, Sha256, Versioned
 from herbx_protocol.verdicts import ErrorCounts
 
@@ -68,7 +70,7 @@ class Lineage(Message):
 
 
 class Manifest(Versioned):
-    called = "the bundle"
+    called = phrase("called-bundle")
 
     format: PositiveInt = BUNDLE_FORMAT
     name: Name
@@ -83,7 +85,17 @@ class Manifest(Versioned):
     same_lot: bool
     """Held-out specimens share lots with the training ones, so the scores are optimistic."""
     caveats: tuple[str, ...] = ()
+    """In English."""
+    caveat_phrases: tuple[Phrase, ...] = ()
+    """The same caveats as codes, for other languages. Early bundles have none."""
     lineage: Lineage
+
+    @property
+    def caveats_said(self) -> tuple[Phrase, ...]:
+        coded = self.caveat_phrases
+        if len(coded) == len(self.caveats) and all(each.known for each in coded):
+            return coded
+        return tuple(map(verbatim, self.caveats))
 
     @model_validator(mode="after")
     def _check_classes(self) -> "Manifest":

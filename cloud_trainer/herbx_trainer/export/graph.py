@@ -51,12 +51,12 @@ def export(network: Exported, candidates: Pixels) -> tuple[Graph, Reference]:
         traced = _trace(network, torch.from_numpy(inputs))
     except torch.onnx.OnnxExporterError as error:
         cause = str(error).partition("\n")[0]
-        raise RefusedError(f"choose a backbone that exports to ONNX: {cause}") from error
+        raise RefusedError("export-failed", cause=cause) from error
     by_torch = Outputs(*(each.numpy() for each in network(torch.from_numpy(inputs))))
     try:
         self_test(OnnxRuntime(traced), Reference(inputs, by_torch), _TOLERANCE)
     except BackendError as error:
-        raise RefusedError(f"the exported graph does not agree with torch: {error}") from error
+        raise RefusedError("export-disagrees", cause=error) from error
     # This rounds the weights, so calibration and every score must come from the graph.
     graph = split_precisions(onnx.load_from_string(traced))
     return graph, Reference(inputs, OnnxRuntime(graph.onnx()).run(inputs))

@@ -79,7 +79,7 @@ def fit(
         optimiser.step()
         progress.losses.append(loss.item())
         if not math.isfinite(progress.losses[-1]):
-            raise RefusedError(f"training diverged at step {step}: lower schedule.learning_rate")
+            raise RefusedError("training-diverged", step=step)
         if schedule.checkpoint == "best" and (step + 1) % batches.per_epoch == 0:
             accuracy = _accuracy(network, validation, preprocessing, device)
             if accuracy > progress.best_accuracy:

@@ -50,8 +50,6 @@ def _alpha_by_class(recipe: LossRecipe, classes: Sequence[str], authentic: str) 
     if not isinstance(alpha, dict):
         return [1 - alpha if name == authentic else alpha for name in classes]
     if sorted(map(folded, alpha)) != sorted(map(folded, classes)):
-        raise RefusedError(
-            f"loss.alpha weighs {', '.join(alpha)}, but the classes are {', '.join(classes)}"
-        )
+        raise RefusedError("recipe-alpha-classes", weighed=list(alpha), classes=classes)
     weights = {folded(name): weight for name, weight in alpha.items()}
     return [weights[folded(name)] for name in classes]

@@ -101,7 +101,9 @@ def _probe(trunk: nn.Module, shape: tuple[int, ...], name: str) -> Tensor:
     try:
         features: Tensor = trunk.eval()(torch.zeros(shape))
     except (RuntimeError, AssertionError) as error:
-        raise RefusedError(f"backbone {name!r} takes no {shape[-1]} px input: {error}") from error
+        raise RefusedError(
+            "backbone-input-size", backbone=name, size_px=shape[-1], cause=error
+        ) from error
     if features.ndim != 4 or features.shape[2] != features.shape[3]:
-        raise RefusedError(f"backbone {name!r} gives no feature map: choose a convolutional one")
+        raise RefusedError("backbone-no-map", backbone=name)
     return features

@@ -28,7 +28,7 @@ def build_trunk(recipe: NetworkRecipe, channels: int, pretrained: bool = True) -
             backbone.get_submodule(name).requires_grad_(False)
         except AttributeError as error:
             raise RefusedError(
-                f"{recipe.backbone} has no layer {name!r}: correct network.frozen, or set it to []"
+                "backbone-layer-unknown", backbone=recipe.backbone, layer=name
             ) from error
     layers = _Merged(backbone, recipe) if recipe.strides else _Final(backbone)
     if channels != 3:
@@ -42,9 +42,7 @@ def timm_backbone(name: str, channels: int = 3, pretrained: bool = True) -> Any:
     from huggingface_hub import try_to_load_from_cache
 
     if not name.startswith("local-dir:") and not timm.is_model(name):
-        raise RefusedError(
-            f"no backbone {name!r}: use five-block, basic-cnn or a timm model's name"
-        )
+        raise RefusedError("backbone-unknown", backbone=name)
     try:
         options: dict[str, Any] = {"in_chans": channels, "num_classes": 0}
         if timm.is_model(name) and (config := timm.get_pretrained_cfg(name)) and config.hf_hub_id:
@@ -53,9 +51,9 @@ def timm_backbone(name: str, channels: int = 3, pretrained: bool = True) -> Any:
         return timm.create_model(name, pretrained=pretrained, **options)
     except OSError as error:
         cause = str(error).partition("\n")[0]
-        raise UnavailableError(f"cannot fetch the weights of {name}: {cause}") from error
+        raise UnavailableError("backbone-not-fetched", backbone=name, cause=cause) from error
     except (RuntimeError, ValueError) as error:
-        raise RefusedError(f"backbone {name!r} does not suit: {error}") from error
+        raise RefusedError("backbone-unsuitable", backbone=name, cause=error) from error
 
 
 class Stages(nn.Module):
@@ -66,7 +64,7 @@ class Stages(nn.Module):
         stages = {each["reduction"]: at for at, each in enumerate(backbone.feature_info)}
         if not hasattr(backbone, "forward_intermediates") or not set(strides) <= set(stages):
             name = backbone.pretrained_cfg["architecture"]
-            raise RefusedError(f"backbone {name} offers no maps at strides {strides}")
+            raise RefusedError("backbone-strides", backbone=name, strides=strides)
         self.backbone = backbone
         self.indices = [stages[stride] for stride in sorted(strides)]
         self.channels: list[int] = [backbone.feature_info[at]["num_chs"] for at in self.indices]
