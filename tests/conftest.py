@@ -20,15 +20,16 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--no-skips", action="store_true", help="fail on any skip but a GPU test's")
+    parser.addoption("--no-skips", action="store_true", help="fail on a skip for a missing program")
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and item.config.getoption("--no-skips") and "gpu" not in item.keywords:
+    excused = item.get_closest_marker("gpu") or item.get_closest_marker("real_photos")
+    if report.skipped and item.config.getoption("--no-skips") and not excused:
         report.outcome = "failed"
-        report.longrepr = f"only GPU tests may skip here: {report.longrepr}"
+        report.longrepr = f"only tests of a GPU or of real photos may skip here: {report.longrepr}"
     return report
 
 

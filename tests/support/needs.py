@@ -1,4 +1,7 @@
-"""Optional parts: a test skips with a reason when its part is absent, which fails in CI."""
+"""Optional parts: a test skips with a reason when its part is absent, which fails in CI.
+
+The real photographs are the exception, since the repository cannot hold them.
+"""
 
 import os
 import shutil
