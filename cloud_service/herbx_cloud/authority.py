@@ -1,11 +1,9 @@
 """The fleet's certificate authority. Its folder is all that is needed to impersonate the cloud."""
 
-import fcntl
 import hmac
 import secrets
 import ssl
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from datetime import datetime, timedelta, timezone
 from hashlib import sha256
 from ipaddress import ip_address
@@ -18,6 +16,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from filelock import FileLock
 
 from herbx_base.durable import write_durably
 from herbx_base.errors import RefusedError
@@ -91,7 +90,7 @@ class Authority:
             claims = {name: value for name, [value] in parse_qs(urlsplit(uri).query).items()}
             issued_at = datetime.fromisoformat(claims["issued_at"])
             return Holder(claims["device_id"], claims["site"], issued_at)
-        raise RefusedError("this fleet did not issue that certificate: enrol with a new token")
+        raise RefusedError("certificate-of-other-fleet")
 
     def is_current(self, certificate: x509.Certificate) -> bool:
         """Whether a certificate that `holder` accepts is this CA's own, not an earlier one's."""
@@ -148,11 +147,8 @@ class Authority:
         self._key: ec.EllipticCurvePrivateKey = key
         self._chain: list[x509.Certificate] = x509.load_pem_x509_certificates(content)
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        with (self._folder / ".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+    def _locked(self) -> FileLock:
+        return FileLock(self._folder / ".lock")
 
 
 def key_sha256(key: ec.EllipticCurvePublicKey) -> str:

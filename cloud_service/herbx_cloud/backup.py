@@ -35,7 +35,7 @@ def back_up(cloud: Cloud, folder: Path) -> Path:
     """The dated folder gets its name last, so one that has it is complete."""
     if not (cloud.folder / "keys").exists() and _first_records(cloud.store) is None:
         # It would become the latest, which is the one that a restore takes.
-        raise RefusedError(f"the cloud in {cloud.folder} is empty: check the user and HERBX_HOME")
+        raise RefusedError("backup-of-empty-cloud", folder=cloud.folder)
     folder = folder.absolute()
     dated = folder / now().strftime(_STAMP)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -65,9 +65,9 @@ def restore(folder: Path, home: Path) -> Path:
         dated = next(path.parent for path in found if path.exists())
         backed_up_at = datetime.strptime(dated.name, _STAMP).replace(tzinfo=timezone.utc)
     except (StopIteration, ValueError):
-        raise RefusedError(f"{folder} holds no backup: name the folder given to backup") from None
+        raise RefusedError("backup-not-found", folder=folder) from None
     if not (dated.parent / "objects").is_dir():
-        raise RefusedError(f"{dated.parent / 'objects'} is missing: copy it with the backup")
+        raise RefusedError("backup-objects-missing", folder=dated.parent / "objects")
     (home / "cloud").mkdir(mode=0o700, parents=True, exist_ok=True)
     # Opening migrates, or refuses a newer database, so it is done first, and to a copy.
     with tempfile.TemporaryDirectory(dir=home / "cloud") as scratch:
@@ -110,15 +110,12 @@ def _check_whole(copy: Path, original: object) -> None:
         database.execute("SELECT * FROM alembic_version")
         if database.execute("PRAGMA quick_check(1)").fetchone() == ("ok",):
             return
-    raise RefusedError(f"{original} is damaged: restore an earlier backup")
+    raise RefusedError("database-damaged", database=original)
 
 
 def _check_empty(store: Store) -> None:
     if kind := _first_records(store):
-        raise RefusedError(
-            f"{store.name} holds {kind} already, which a restore would lose: restore into a new"
-            " home or an empty database"
-        )
+        raise RefusedError("restore-would-overwrite", database=store.name, table=kind)
 
 
 def _first_records(store: Store) -> str | None:
@@ -136,8 +133,10 @@ def _open(database: Path, folder: Path) -> Store:
 
 def _copy(source: Path, target: Path) -> None:
     if source.is_dir():
-        journals = shutil.ignore_patterns("*.db-wal", "*.db-shm", "*.db-journal", "*.pending")
-        shutil.copytree(source, target, ignore=journals, copy_function=_copy_file)
+        passing = shutil.ignore_patterns(
+            "*.db-wal", "*.db-shm", "*.db-journal", "*.pending", "*.lock"
+        )
+        shutil.copytree(source, target, ignore=passing, copy_function=_copy_file)
     elif source.exists():
         shutil.copy2(source, target)
 

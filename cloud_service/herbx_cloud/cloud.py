@@ -1,12 +1,12 @@
 """One cloud: its settings, store and keys, each made on first use. Any process may open it."""
 
-import fcntl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from filelock import ReadWriteLock, Timeout
 from sqlalchemy import URL, make_url
 
 from herbx_base.errors import RefusedError
@@ -30,9 +30,10 @@ class Cloud:
         for name in _STORES:
             if (mark := self._mark(name)).exists() and name not in settings.model_fields_set:
                 raise RefusedError(
-                    f"this cloud has run with `{name}` set, and now it is not: give"
-                    f" HERBX_CLOUD_{name.upper()} as its service does, or delete {mark} to go"
-                    " back to the default"
+                    "cloud-store-setting-lost",
+                    setting=name,
+                    variable=f"HERBX_CLOUD_{name.upper()}",
+                    mark=mark,
                 )
         self.store = Store(self._database(), self._objects())
 
@@ -66,12 +67,14 @@ class Cloud:
     @contextmanager
     def in_use(self, *, alone: bool = False) -> Iterator[None]:
         """Services share the folder. What replaces their keys must have it `alone`."""
-        with (self.folder / ".in-use").open("w") as lock:
+        # Not the singleton, which would take a second holder in this process for the first.
+        with closing(ReadWriteLock(self.folder / ".in-use", is_singleton=False)) as lock:
             try:
-                fcntl.flock(lock, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
-            except BlockingIOError:
-                cause = "running: stop it first" if alone else "being restored or given a new CA"
-                raise RefusedError(f"the cloud in {self.folder} is {cause}") from None
+                (lock.acquire_write if alone else lock.acquire_read)(blocking=False)
+            except Timeout:
+                raise RefusedError(
+                    "cloud-running" if alone else "cloud-in-upkeep", folder=self.folder
+                ) from None
             yield
 
     def _mark(self, setting: str) -> Path:
@@ -83,7 +86,7 @@ class Cloud:
         try:
             return make_url(self.settings.database.get_secret_value())
         except ValueError:  # Its text could show the password.
-            raise RefusedError("the database setting is not a valid URL") from None
+            raise RefusedError("database-url-invalid") from None
 
     def _objects(self) -> Objects:
         location = self.settings.objects

@@ -36,9 +36,9 @@ class Service:
         self, cloud: Cloud, roles: Collection[str] = ROLES, train_command: Sequence[str] = ()
     ) -> None:
         if unknown := set(roles) - set(ROLES):
-            raise RefusedError(f"{min(unknown)!r} is not a role: choose from {', '.join(ROLES)}")
+            raise RefusedError("cloud-role-unknown", role=min(unknown), roles=ROLES)
         if cloud.settings.broker.kind == "embedded" and set(roles) != set(ROLES):
-            raise RefusedError('roles run apart only on Mosquitto: set kind = "mosquitto"')
+            raise RefusedError("cloud-roles-need-mosquitto")
         self._cloud = cloud
         self._roles = roles
         self._train_command = train_command
@@ -169,7 +169,7 @@ class Service:
         try:
             listener = socket.create_server((address, port), family=family)
         except OSError as error:
-            raise UnavailableError(f"cannot listen on port {port}: {error}") from error
+            raise UnavailableError("cloud-cannot-listen", port=port, cause=error) from error
         self._stack.enter_context(listener)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         port = int(listener.getsockname()[1])
@@ -184,7 +184,7 @@ class Service:
         try:
             config.load()
         except OSError as error:
-            raise RefusedError(f"cannot read a key and certificate in {certificate}") from error
+            raise RefusedError("certificate-file-unreadable", path=certificate) from error
         server = uvicorn.Server(config)
         server.force_exit = True  # Idle stations would hold up a graceful exit, and all retry.
         thread = threading.Thread(target=server.run, args=([listener],), name="https", daemon=True)

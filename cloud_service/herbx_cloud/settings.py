@@ -17,6 +17,7 @@ from pydantic_settings import SettingsConfigDict
 
 from herbx_base.durable import write_durably
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import phrase
 from herbx_base.settings_file import Section, Settings
 from herbx_registry.versions.gates import GateSettings
 
@@ -89,29 +90,26 @@ class CloudSettings(Settings):
     @classmethod
     def _check_database(cls, url: SecretStr | None) -> SecretStr | None:
         if url and not url.get_secret_value().startswith(("postgresql://", "postgres://")):
-            raise ValueError("write postgresql://USER:PASSWORD@HOST/NAME, or leave out for SQLite")
+            raise ValueError(phrase("setting-not-postgresql"))
         return url
 
     @field_validator("objects")
     @classmethod
     def _check_objects(cls, location: str) -> str:
         if not location or ("://" in location and not re.match("s3://[^/]", location)):
-            raise ValueError("write a folder or s3://BUCKET/PREFIX")
+            raise ValueError(phrase("setting-not-folder-or-bucket"))
         return location
 
     @model_validator(mode="after")
     def _check_reach(self) -> "CloudSettings":
         if self.public_name in _EVERY_ADDRESS:
-            raise ValueError(f"stations cannot dial {self.public_name}: set public_name to a host")
+            raise ValueError(phrase("public-name-undialable", name=self.public_name))
         if ip_address(self.listen).is_loopback:
             return self
         if self.broker.kind == "embedded":
-            raise ValueError(
-                f"the embedded broker listens only on loopback, not on {self.listen}:"
-                ' set kind = "mosquitto" under [broker]'
-            )
+            raise ValueError(phrase("broker-loopback-only", listen=self.listen))
         if "public_name" not in self.model_fields_set:
-            raise ValueError("set public_name to the name or address that stations will dial")
+            raise ValueError(phrase("public-name-missing"))
         return self
 
     @property
@@ -139,9 +137,9 @@ def _url(scheme: str, host: str, port: int) -> str:
 def write_fleet_settings(path: Path, public_name: str) -> None:
     """The least that a cloud needs for stations on other machines to reach it."""
     if not re.fullmatch(_HOST, public_name) or public_name in _EVERY_ADDRESS:
-        raise RefusedError(f"{public_name!r} is not a host's name or address: give no URL or port")
+        raise RefusedError("public-name-invalid", name=public_name)
     text = f'listen = "0.0.0.0"\npublic_name = "{public_name}"\n\n[broker]\nkind = "mosquitto"\n'
     if path.exists() and path.read_bytes() != text.encode():
-        raise RefusedError(f"{path} exists: set public_name there, and leave out --public-name")
+        raise RefusedError("cloud-settings-exist", path=path)
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     write_durably(path, text.encode(), 0o600)

@@ -4,14 +4,16 @@ import hmac
 from collections.abc import Callable
 from typing import Annotated, TypeVar
 
-from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
+from fastapi import Depends, FastAPI, Header, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.security import HTTPBasic, HTTPBasicCredentials
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import ValidationError
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from herbx_base.errors import HerbxError, RefusedError
+from herbx_base.errors import HerbxError, RefusedError, UnavailableError
+from herbx_base.web.answers import RequestRefusedError, expected, language_of
 from herbx_cloud.cloud import Cloud
 from herbx_cloud.fleet import membership
 from herbx_cloud.metrics import exposition
@@ -35,12 +37,8 @@ def build_api(cloud: Cloud, faults: Callable[[], dict[str, str]]) -> FastAPI:
     app = FastAPI(openapi_url=None)
     metrics_login = b"Bearer " + cloud.authority.metrics_token_file.read_bytes().strip()
 
-    @app.exception_handler(HerbxError)
-    def explain(_request: Request, error: HerbxError) -> Response:
-        if isinstance(error, RefusedError):
-            return PlainTextResponse(str(error), 403)
-        # The cause may name the database, and the caller may be anyone.
-        return PlainTextResponse("the cloud is unavailable, or on hold after a restore", 503)
+    for kind in (HerbxError, HTTPException):
+        app.add_exception_handler(kind, _explain)
 
     @app.exception_handler(ClientDisconnect)
     def let_go(_request: Request, _error: ClientDisconnect) -> Response:
@@ -54,7 +52,7 @@ def build_api(cloud: Cloud, faults: Callable[[], dict[str, str]]) -> FastAPI:
     @app.get("/metrics")
     def metrics(authorization: Annotated[str, Header()] = "") -> Response:
         if not hmac.compare_digest(authorization.encode(), metrics_login):
-            raise HTTPException(401, headers={"WWW-Authenticate": "Bearer"})
+            raise RequestRefusedError("login-refused").answered(401, {"WWW-Authenticate": "Bearer"})
         return Response(exposition(cloud, faults()), media_type=CONTENT_TYPE_LATEST)
 
     @app.post(ENROL_ROUTE)
@@ -65,12 +63,29 @@ def build_api(cloud: Cloud, faults: Callable[[], dict[str, str]]) -> FastAPI:
     def renew(body: Annotated[bytes, Depends(_small_body)]) -> Credentials:
         return membership.renew(cloud, _parse(RenewRequest, body))
 
-    def station(login: Annotated[HTTPBasicCredentials, Depends(HTTPBasic())]) -> None:
-        if not membership.is_admitted(cloud, login.username, login.password):
-            raise HTTPException(401, headers={"WWW-Authenticate": "Basic"})
+    def station(
+        login: Annotated[HTTPBasicCredentials | None, Depends(HTTPBasic(auto_error=False))],
+    ) -> None:
+        if login is None or not membership.is_admitted(cloud, login.username, login.password):
+            raise RequestRefusedError("login-refused").answered(401, {"WWW-Authenticate": "Basic"})
 
     app.include_router(distribution.router(cloud), dependencies=[Depends(station)])
     return app
+
+
+def _explain(request: Request, raised: Exception) -> Response:
+    """As plain text, unless the caller asks for JSON, which has the code too."""
+    error, status, headers = expected(raised), 403, None
+    if isinstance(error, RequestRefusedError):
+        status, headers = error.status, error.headers
+    elif not isinstance(error, RefusedError):
+        status = 503
+    if status == 503:  # The cause may name the database, and the caller may be anyone.
+        error = UnavailableError("cloud-unavailable-or-on-hold")
+    said = error.to_json(language_of(request))
+    if "application/json" in request.headers.get("accept", ""):
+        return JSONResponse(said, status, headers)
+    return PlainTextResponse(said["error"], status, headers)
 
 
 async def _small_body(request: Request) -> bytes:
@@ -78,7 +93,7 @@ async def _small_body(request: Request) -> bytes:
     async for chunk in request.stream():
         body += chunk
         if len(body) > _MAX_REQUEST_BYTES:
-            raise HTTPException(413, f"a request may have {_MAX_REQUEST_BYTES} bytes at most")
+            raise RequestRefusedError("body-too-large", most=_MAX_REQUEST_BYTES).answered(413)
     return body
 
 
@@ -86,4 +101,4 @@ def _parse(shape: type[_M], body: bytes) -> _M:
     try:
         return shape.model_validate_json(body)
     except ValidationError as error:
-        raise HTTPException(400, f"the body is not a valid {shape.__name__}") from error
+        raise RequestRefusedError("body-not-this-message", message=shape.__name__) from error

@@ -56,7 +56,7 @@ def _copy_database(source: Store, target: Store) -> None:
             reading.connection.backup(writing.connection.driver_connection)
         except sqlite3.Error as error:
             raise UnavailableError(
-                f"cannot copy {source.name} to {target.name}: {error}"
+                "database-copy-failed", source=source.name, target=target.name, cause=error
             ) from error
 
 

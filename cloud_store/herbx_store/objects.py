@@ -63,9 +63,11 @@ class FolderObjects:
         try:
             yield
         except FileNotFoundError as error:
-            raise MissingObjectError(f"{key} is not in {self._folder}") from error
+            raise MissingObjectError("object-missing", key=key, location=self._folder) from error
         except OSError as error:
-            raise UnavailableError(f"the object store failed on {key}: {error}") from error
+            raise UnavailableError(
+                "object-store-failed", location=self._folder, key=key, cause=error
+            ) from error
 
 
 def _make_folder(folder: Path) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import select, union_all
 
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import Phrase
 from herbx_store.objects import MissingObjectError, Objects
 from herbx_store.schema.records import crops, frame_parts
 from herbx_store.store import Store
@@ -64,7 +65,7 @@ def read_crop(store: Store, tray_id: str, position: int) -> bytes:
     with store.read() as connection:
         row = connection.execute(query).first()
     if row is None:
-        raise MissingObjectError(f"crop {position} of tray {tray_id} has not arrived")
+        raise MissingObjectError("crop-not-arrived", position=position, tray=tray_id)
     return read_place(store.objects, Place(*row))
 
 
@@ -74,13 +75,15 @@ def read_frame(store: Store, tray_id: str) -> bytes:
     with store.read() as connection:
         parts = connection.execute(query).all()
     if not parts or len(parts) < parts[0].part_count:
-        raise MissingObjectError(f"the frame of tray {tray_id} has not arrived")
+        raise MissingObjectError("frame-not-arrived", tray=tray_id)
     places = (Place(part.pack, part.start, part.length, part.sha256) for part in parts)
     content = b"".join(read_place(store.objects, place) for place in places)
-    return _verified(content, parts[0].frame_sha256, f"the frame of tray {tray_id}")
+    if sha256(content).hexdigest() != parts[0].frame_sha256:
+        raise RefusedError("frame-damaged", tray=tray_id)
+    return content
 
 
-def damaged_packs(store: Store) -> dict[str, str]:
+def damaged_packs(store: Store) -> dict[str, Phrase]:
     """Read every pack that a row refers to. Returns what is wrong, by object key."""
     places = union_all(*(select(*table.c[Place._fields]) for table in (crops, frame_parts)))
     faults = {}
@@ -92,11 +95,11 @@ def damaged_packs(store: Store) -> dict[str, str]:
                 for _, start, length, digest in held:
                     _verified(content[start : start + length], digest, pack_key(pack))
             except RefusedError as error:
-                faults[pack_key(pack)] = str(error)
+                faults[pack_key(pack)] = error.phrase
     return faults
 
 
-def _verified(content: bytes, expected: str, name: str) -> bytes:
+def _verified(content: bytes, expected: str, key: str) -> bytes:
     if sha256(content).hexdigest() != expected:
-        raise RefusedError(f"{name} is damaged: restore it from a backup")
+        raise RefusedError("object-damaged", key=key)
     return content

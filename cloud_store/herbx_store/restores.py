@@ -24,7 +24,7 @@ def on_hold(connection: Connection) -> bool:
 
 def check_not_on_hold(connection: Connection) -> None:
     if on_hold(connection):
-        raise UnavailableError("the cloud is on hold after a restore, until herbx cloud resume")
+        raise UnavailableError("cloud-on-hold")
 
 
 def lift_hold(connection: Connection) -> None:

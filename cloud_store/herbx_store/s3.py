@@ -58,6 +58,8 @@ class S3Objects:
         try:
             yield
         except self._client.exceptions.NoSuchKey as error:
-            raise MissingObjectError(f"{key} is not in {self._location}") from error
+            raise MissingObjectError("object-missing", key=key, location=self._location) from error
         except (BotoCoreError, ClientError) as error:
-            raise UnavailableError(f"{self._location} failed on {key!r}: {error}") from error
+            raise UnavailableError(
+                "object-store-failed", location=self._location, key=key, cause=error
+            ) from error

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import phrase
 from herbx_protocol.message import check_format
 from herbx_protocol.verdicts import Box
 from herbx_store.objects import FolderObjects, MissingObjectError, Objects
@@ -81,16 +82,17 @@ class Snapshot:
     def open(cls, objects: Objects, sha256: str) -> "Snapshot":
         """Raises `RefusedError` unless a snapshot is stored whose content has this hash."""
         if not re.fullmatch("[0-9a-f]{64}", sha256):
-            raise RefusedError(f"{sha256!r} is no snapshot's hash: give all 64 characters")
-        damaged = RefusedError(f"snapshot {sha256} is damaged: restore it from a backup")
+            raise RefusedError("snapshot-hash-invalid", given=sha256)
+        damaged = RefusedError("snapshot-damaged", sha256=sha256)
         try:
             lines = map(json.loads, gzip.open(io.BytesIO(objects.get(_key(sha256)))))  # noqa: SIM115
             header = next(lines)
-            check_format(f"snapshot {sha256}", header.pop("format"), SNAPSHOT_FORMAT)
+            called = phrase("called-snapshot", sha256=sha256)
+            check_format(called, header.pop("format"), SNAPSHOT_FORMAT)
             header["classes"] = tuple(header["classes"])
             snapshot = cls(**header, examples=list(map(_example, lines)), objects=objects)
         except MissingObjectError as error:
-            raise RefusedError(f"there is no snapshot {sha256} in this cloud") from error
+            raise RefusedError("snapshot-unknown", sha256=sha256) from error
         except (
             OSError,
             EOFError,

@@ -23,7 +23,8 @@ class Store:
 
     def __init__(self, database: URL, objects: Objects) -> None:
         self.engine = _engine(database)
-        self.name = database.database if self.engine.name == "sqlite" else database.set(query={})
+        is_file = self.engine.name == "sqlite"
+        self.name = str(database.database if is_file else database.set(query={}))
         """For messages. It shows no password, wherever the URL has one."""
         self.objects = objects
         self._migrate()
@@ -43,10 +44,10 @@ class Store:
         except (DataError, IntegrityError):
             raise  # The fault of what was to be stored, which only the caller can judge.
         except UnicodeEncodeError as error:  # As from a terminal in another encoding.
-            raise RefusedError(f"{error.object[:200]!r} is not UTF-8 text") from error
+            raise RefusedError("text-not-utf-8", text=error.object[:200]) from error
         except DBAPIError as error:
             cause = " ".join(str(error.orig).split())
-            raise UnavailableError(f"the database {self.name} failed: {cause}") from error
+            raise UnavailableError("database-failed", database=self.name, cause=cause) from error
 
     @contextmanager
     def write(self, lock: str | None = None) -> Iterator[Connection]:
@@ -74,9 +75,7 @@ class Store:
         if found == known[-1]:
             return
         if found is not None and found not in known:
-            raise NewerFormatError(
-                f"the database {self.name} has schema {found}, from a newer Herb-X: upgrade Herb-X"
-            )
+            raise NewerFormatError("database-newer", database=self.name, schema=found)
 
         from alembic import command
         from alembic.config import Config

@@ -35,7 +35,7 @@ class EmbeddedBroker:
             self._broker = self._loop.run_until_complete(self._start())
         except BrokerError as error:
             self._loop.close()
-            raise UnavailableError(f"the broker would not start: {error.__cause__}") from error
+            raise UnavailableError("broker-would-not-start", cause=error.__cause__) from error
         self._thread = threading.Thread(target=self._loop.run_forever, name="broker", daemon=True)
         self._thread.start()
 

@@ -3,7 +3,6 @@
 A revocation list would leave open connections alone. Dropping an access entry does not.
 """
 
-import fcntl
 import logging
 import shutil
 import signal
@@ -12,6 +11,8 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from herbx_base.durable import write_durably
 from herbx_base.errors import RefusedError, UnavailableError
@@ -85,16 +86,13 @@ class Mosquitto:
     def __init__(self, cloud: Cloud) -> None:
         program = shutil.which("mosquitto") or shutil.which("/usr/sbin/mosquitto")
         if program is None:
-            raise RefusedError("mosquitto is not installed: install it, or use the embedded broker")
+            raise RefusedError("mosquitto-missing")
         # Or the first one's Mosquitto would answer, and pass for ours.
-        self._lock = (cloud.folder / ".broker").open("w")
+        self._lock = FileLock(cloud.folder / ".broker", thread_local=False)
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self._lock.close()
-            raise RefusedError(
-                f"the cloud in {cloud.folder} has a broker running already"
-            ) from None
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise RefusedError("broker-running", folder=cloud.folder) from None
         self._cloud = cloud
         self._config = write_config(cloud)
         self._command = [program, "-c", str(self._config)]
@@ -112,7 +110,7 @@ class Mosquitto:
     def close(self) -> None:
         self._process.terminate()
         self._process.wait()
-        self._lock.close()
+        self._lock.release()
 
     def _write_access(self, logins: frozenset[str]) -> None:
         write_durably(self._config.with_name("acl"), access_list(logins).encode(), 0o600)
@@ -128,7 +126,7 @@ class Mosquitto:
                 return _handshake(self._cloud)
             time.sleep(0.02)
         raise UnavailableError(
-            f"mosquitto would not start: are ports {broker.port} and {broker.service_port} free?"
+            "mosquitto-would-not-start", port=broker.port, service_port=broker.service_port
         )
 
 

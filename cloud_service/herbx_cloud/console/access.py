@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
 
-from herbx_base.translation import N_
+from herbx_base.web.answers import RequestRefusedError
 from herbx_cloud.cloud import Cloud
 from herbx_cloud.console import accounts
 from herbx_cloud.console.accounts import Account, Role
@@ -62,7 +62,7 @@ async def check_csrf(request: Request, _documented: Annotated[object, Depends(_B
         return
     given = request.headers.get("x-csrf-token") or (await request.form()).get("csrf")
     if not hmac.compare_digest(str(given).encode(), csrf_token(request).encode()):
-        raise HTTPException(403, N_("This page is out of date. Reload it and try again."))
+        raise RequestRefusedError("console-page-expired").answered(403)
 
 
 def try_secret(request: Request, name: str, succeeded: bool = False) -> None:
@@ -71,8 +71,7 @@ def try_secret(request: Request, name: str, succeeded: bool = False) -> None:
     if succeeded:
         throttle.forgive(folded(name), address)
     elif wait_s := throttle.attempt(folded(name), address):
-        cause = N_("Too many wrong tries. Wait five minutes.")
-        raise HTTPException(429, cause, {"Retry-After": str(wait_s)})
+        raise RequestRefusedError("sign-in-throttled").answered(429, {"Retry-After": str(wait_s)})
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class Needs:
     async def __call__(self, request: Request) -> Account:
         account: Account = request.state.account
         if not account.may(self.role):
-            raise HTTPException(403, N_("Your role does not allow this. Ask an admin."))
+            raise RequestRefusedError("role-not-allowed").answered(403)
         return account
 
 

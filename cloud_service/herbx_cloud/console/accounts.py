@@ -58,14 +58,11 @@ def list_accounts(store: Store) -> list[Account]:
 def add(store: Store, name: str, role: Role, password: str) -> Account:
     account = Account(name=folded(name), role=role)
     if not re.fullmatch(r"\w[\w .@-]{0,63}", account.name) or account.name == AUTOMATIC:
-        raise RefusedError(
-            f"{name[:80]!r} cannot name an account: use up to 64 letters, digits, spaces"
-            f" and . @ - _, other than {AUTOMATIC!r}"
-        )
+        raise RefusedError("account-name-invalid", name=name[:80], reserved=AUTOMATIC)
     row = account.model_dump() | {"password_hash": _new_hash(password), "created_at": now()}
     with store.write(lock="accounts") as connection:
         if connection.scalar(select(accounts.c.name).filter_by(name=account.name)):
-            raise RefusedError(f"there is an account {account.name!r} already")
+            raise RefusedError("account-exists", name=account.name)
         connection.execute(accounts.insert().values(row))
     return account
 
@@ -108,7 +105,7 @@ def end_session(store: Store, secret: str) -> None:
 def make_token(store: Store, name: str, purpose: str, days: int) -> str:
     """The secret, which cannot be shown again. It has whatever role its account has."""
     if not 0 < len(purpose.strip()) <= 200 or not purpose.isprintable():
-        raise RefusedError("say what the token is for, in up to 200 characters")
+        raise RefusedError("api-token-purpose-missing")
     return _issue(store, name, purpose.strip(), timedelta(days=days))
 
 
@@ -123,7 +120,7 @@ def list_tokens(store: Store, name: str | None = None) -> list[ApiToken]:
 def revoke_token(store: Store, token_id: str, owner: str | None = None) -> None:
     """With an `owner`, only a token of that account's."""
     if token_id not in {each.id for each in list_tokens(store, owner)}:
-        raise RefusedError(f"there is no token {token_id!r}: see herbx account tokens")
+        raise RefusedError("api-token-unknown", id=token_id)
     with store.write() as connection:
         connection.execute(delete(logins).where(_TOKEN_ID.in_([token_id])))
 
@@ -147,7 +144,7 @@ def _issue(store: Store, name: str, purpose: str | None, life: timedelta) -> str
     row = {"secret_sha256": _digest(secret), "account": name, "purpose": purpose}
     with store.write(lock="accounts") as connection:
         if not connection.scalar(select(accounts.c.name).filter_by(name=name, disabled_at=None)):
-            raise RefusedError(f"there is no account {name!r}, or it is disabled")
+            raise RefusedError("account-unknown-or-disabled", name=name)
         connection.execute(delete(logins).where(logins.c.expires_at < now()))
         connection.execute(logins.insert().values(**row, created_at=now(), expires_at=now() + life))
     return secret
@@ -159,9 +156,9 @@ def _change(store: Store, name: str, sign_out: bool, **values: object) -> None:
     with store.write(lock="accounts") as connection:
         had_admin = connection.scalar(admins)
         if not connection.execute(accounts.update().filter_by(name=name).values(values)).rowcount:
-            raise RefusedError(f"there is no account {name!r}: see herbx account list")
+            raise RefusedError("account-unknown", name=name)
         if had_admin and not connection.scalar(admins):
-            raise RefusedError(f"{name} is the last admin: make another first")
+            raise RefusedError("account-last-admin", name=name)
         if sign_out:
             connection.execute(delete(logins).filter_by(account=name))
 
@@ -174,7 +171,7 @@ def _key(name: str) -> str:
 def _new_hash(password: str) -> str:
     password = unicodedata.normalize("NFKC", password)  # Keyboards compose Hangul differently.
     if not MIN_PASSWORD <= len(password) <= MAX_PASSWORD:
-        raise RefusedError(f"a password needs {MIN_PASSWORD} to {MAX_PASSWORD} characters")
+        raise RefusedError("password-length", least=MIN_PASSWORD, most=MAX_PASSWORD)
     with _hashing:
         return _hasher.hash(password)
 

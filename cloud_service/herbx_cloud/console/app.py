@@ -11,9 +11,8 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from herbx_base.errors import HerbxError, RefusedError
-from herbx_base.translation import N_, look_up
-from herbx_base.web.answers import language_of
+from herbx_base.errors import HerbxError, RefusedError, UnavailableError
+from herbx_base.web.answers import RequestRefusedError, error_body, expected, language_of
 from herbx_base.web.pages import POLICY, STATIC
 from herbx_cloud.cloud import Cloud
 from herbx_cloud.console import (
@@ -76,7 +75,7 @@ async def _guard(request: Request, answer: Callable[[Request], Awaitable[Respons
     request.state.account = None
     try:
         await _admit(request)
-    except (HerbxError, HTTPException) as error:
+    except HerbxError as error:
         response = _explain(request, error)
     else:
         response = await answer(request)
@@ -89,44 +88,40 @@ async def _admit(request: Request) -> None:
     """By the headers alone, so that a stranger's body is never read."""
     headers = request.headers
     if request.method not in access.SAFE_METHODS and access.is_from_another_site(request):
-        raise HTTPException(403, N_("Another site's page made this request."))
+        raise RequestRefusedError("console-other-site").answered(403)
     if "\0" in request.scope["path"] or b"%00" in request.scope["query_string"]:
-        raise HTTPException(400, "an address cannot hold %00")  # PostgreSQL would fail on it.
+        raise RequestRefusedError("address-holds-nul")  # PostgreSQL would fail on it.
     most = _STRANGER_BYTES
     if not access.is_public(request.scope["path"]):
         request.state.account = await run_in_threadpool(access.identify, request)
         if request.state.account is None:
-            raise HTTPException(401, N_("Sign in first."), {"WWW-Authenticate": "Bearer"})
+            raise RequestRefusedError("sign-in-needed").answered(
+                401, {"WWW-Authenticate": "Bearer"}
+            )
         is_upload = headers.get("content-type", "").startswith(("multipart/", "text/csv"))
         most = _UPLOAD_BYTES if is_upload and request.state.account.may("expert") else _JSON_BYTES
     if "transfer-encoding" in headers:
-        raise HTTPException(411, "send the body with a Content-Length")
+        raise RequestRefusedError("body-length-missing").answered(411)
     if int(headers.get("content-length", 0)) > most:
-        raise HTTPException(413, f"this request may have {most:,} bytes at most")
+        raise RequestRefusedError("body-too-large", most=most).answered(413)
 
 
-def _explain(request: Request, error: Exception) -> Response:
+def _explain(request: Request, raised: Exception) -> Response:
     """As a page for a browser that navigated, and as JSON for everyone else."""
-    headers = None
-    if isinstance(error, HTTPException):
-        status, cause, headers = error.status_code, str(error.detail), error.headers
-        cause = N_("There is nothing at this address.") if cause == "Not Found" else cause
-    elif isinstance(error, RequestValidationError):  # Its own text would repeat a password.
-        status, cause = 422, "; ".join(f"{e['loc'][-1]}: {e['msg']}" for e in error.errors()[:5])
+    error, headers = expected(raised), None
+    if isinstance(error, RequestRefusedError):
+        status, headers = error.status, error.headers
     elif isinstance(error, RefusedError):
-        status, cause = 404 if isinstance(error, MissingObjectError) else 400, str(error)
-    elif isinstance(error, HerbxError):  # The cause may name the database.
-        status, cause = (
-            503,
-            str(error) if request.state.account else N_("The cloud is unavailable."),
-        )
+        status = 404 if isinstance(error, MissingObjectError) else 400
     else:
-        status, cause = 500, N_("Something went wrong. The cloud's log has the cause.")
-    cause = look_up(language_of(request), cause) or cause
+        status = 503 if isinstance(raised, HerbxError) else 500
+        if request.state.account is None:  # The cause may name the database.
+            error = UnavailableError("cloud-unavailable")
     if "text/html" not in request.headers.get("accept", ""):
-        return JSONResponse({"detail": cause}, status, headers)
+        body = error_body(error, language_of(request))
+        return JSONResponse({"detail": body.pop("error"), **body}, status, headers)
     if status == 401:
         wanted = f"{request.url.path}?{request.url.query}".removesuffix("?")
         query = urlencode({"next": wanted if request.method == "GET" else "/"})
         return RedirectResponse(f"/login?{query}", 303)
-    return page(request, "error.html", status, status=status, cause=cause)
+    return page(request, "error.html", status, status=status, error=error)

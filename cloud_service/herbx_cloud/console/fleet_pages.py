@@ -3,16 +3,18 @@
 from datetime import timedelta
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Query, Request
+from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
 
+from herbx_base.web.answers import RequestRefusedError
 from herbx_cloud.console.access import Operator, TheCloud, Viewer
 from herbx_cloud.console.rendering import page
 from herbx_cloud.fleet import membership
 from herbx_cloud.fleet.devices import Device, list_devices
 from herbx_cloud.fleet.drift import watch
 from herbx_cloud.fleet.drift.rule import BASELINE_TRAYS, DriftReport, Measure
+from herbx_cloud.fleet.station_words import troubles
 from herbx_cloud.release import rollouts
 from herbx_protocol.lots import folded
 from herbx_protocol.message import Id, Name
@@ -59,7 +61,14 @@ def fleet_page(
 @router.get("/fleet/{device_id}", include_in_schema=False)
 def device_page(request: Request, _: Viewer, cloud: TheCloud, device_id: Id) -> HTMLResponse:
     device, report = _device(cloud, device_id), watch.report_of(cloud.store, device_id)
-    return page(request, "fleet/device.html", device=device, report=report, needed=BASELINE_TRAYS)
+    return page(
+        request,
+        "fleet/device.html",
+        device=device,
+        troubles=troubles(device.status) if device.status else [],
+        report=report,
+        needed=BASELINE_TRAYS,
+    )
 
 
 @router.get("/api/devices")
@@ -101,5 +110,5 @@ def revoke(me: Operator, cloud: TheCloud, device_id: Id, said: Revocation) -> No
 
 def _device(cloud: TheCloud, device_id: str) -> Device:
     if not (found := list_devices(cloud.store, revoked_too=True, only=device_id)):
-        raise HTTPException(404)
+        raise RequestRefusedError("device-unknown", start=device_id).answered(404)
     return found[0]

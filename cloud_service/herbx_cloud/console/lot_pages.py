@@ -7,6 +7,8 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Path, Query, Request, Response
 
 from herbx_base.errors import RefusedError
+from herbx_base.translation import Language
+from herbx_base.web.answers import language_of
 from herbx_cloud.console.access import TheCloud, Viewer
 from herbx_cloud.console.rendering import page
 from herbx_cloud.lots import search
@@ -47,7 +49,7 @@ def lot_page(request: Request, _me: Viewer, lot_id: LotId, cloud: TheCloud) -> R
         seeds = seeds_of(stored.record, tray_records(cloud.store, stored.record))
         marked = [seed for seed in seeds if seed.pending or seed.finding]
     except RefusedError as error:
-        missing = str(error)
+        missing = error
     sha256 = stored.record.model.sha256
     version = cloud.registry.by_hash([sha256]).get(sha256)
     return page(request, "lot.html", stored=stored, marked=marked, missing=missing, version=version)
@@ -68,8 +70,15 @@ def export(_me: Viewer, wanted: Wanted, cloud: TheCloud) -> Response:
 
 
 @router.get("/api/lots/{lot_id}/report.{form}", response_class=Response)
-def download_report(_me: Viewer, lot_id: LotId, form: Format, cloud: TheCloud) -> Response:
-    """A lot's report, as `html`, `json`, or `csv` with a row for each seed."""
+def download_report(
+    request: Request,
+    _me: Viewer,
+    lot_id: LotId,
+    form: Format,
+    cloud: TheCloud,
+    language: Language | None = None,
+) -> Response:
+    """A lot's report: `html` in your language or in `language`, `json`, or `csv` by seed."""
     stored = search.find(cloud.store, lot_id)
     recalled = stored.record.model.sha256 in cloud.registry.recalled()
     made = report(cloud.store, stored, pictures=form == "html", recalled=recalled)
@@ -77,4 +86,6 @@ def download_report(_me: Viewer, lot_id: LotId, form: Format, cloud: TheCloud) -
         "Content-Security-Policy": _REPORT_POLICY,
         "Content-Disposition": f'inline; filename="lot-{lot_id[:8]}.{form}"',
     }
-    return Response(made.render(form), 200, headers, MEDIA_TYPES[form])
+    return Response(
+        made.render(form, language or language_of(request)), 200, headers, MEDIA_TYPES[form]
+    )

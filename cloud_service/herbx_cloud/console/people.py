@@ -1,9 +1,9 @@
 """One's own password and tokens, and for an admin everyone's accounts."""
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
-from herbx_base.translation import N_
+from herbx_base.web.answers import RequestRefusedError
 from herbx_cloud.console import accounts
 from herbx_cloud.console.access import Admin, TheCloud, Viewer, try_secret
 from herbx_cloud.console.accounts import Account, ApiToken, Role
@@ -53,7 +53,7 @@ def change_password(request: Request, change: PasswordChange, cloud: TheCloud, m
     """Change your password, which ends all your sessions and tokens."""
     try_secret(request, me.name)
     if accounts.check_password(cloud.store, me.name, change.current) is None:
-        raise HTTPException(403, N_("The current password is wrong."))
+        raise RequestRefusedError("password-wrong").answered(403)
     try_secret(request, me.name, succeeded=True)
     accounts.set_password(cloud.store, me.name, change.password)
 
@@ -68,7 +68,7 @@ def list_tokens(cloud: TheCloud, me: Viewer) -> list[ApiToken]:
 def make_token(request: Request, wanted: NewToken, cloud: TheCloud, me: Viewer) -> dict[str, str]:
     """Make a token, from a browser's session only: a token's offspring would outlive it."""
     if getattr(request.state, "by_token", False):
-        raise HTTPException(400, "a token cannot make another: use herbx account token")
+        raise RequestRefusedError("api-token-from-token")
     return {"token": accounts.make_token(cloud.store, me.name, wanted.purpose, wanted.days)}
 
 

@@ -3,10 +3,10 @@
 import re
 from typing import Annotated
 
-from fastapi import APIRouter, Form, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Form, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from herbx_base.translation import N_
+from herbx_base.web.answers import RequestRefusedError
 from herbx_cloud.console import accounts
 from herbx_cloud.console.access import TheCloud, Viewer, cookie_name, try_secret
 from herbx_cloud.console.rendering import page
@@ -20,7 +20,7 @@ Next = Annotated[str, Query(alias="next")]
 @public.get("/login")
 def login_page(request: Request, cloud: TheCloud) -> Response:
     nobody = not accounts.list_accounts(cloud.store)
-    return page(request, "login.html", name="", cause=None, nobody=nobody)
+    return page(request, "login.html", name="", error=None, nobody=nobody)
 
 
 @public.post("/login")
@@ -34,10 +34,9 @@ def sign_in(
     try:
         try_secret(request, name)
         if (account := accounts.check_password(cloud.store, name, password)) is None:
-            raise HTTPException(403, N_("The name or the password is wrong."))
-    except HTTPException as error:
-        status, cause = error.status_code, error.detail
-        return page(request, "login.html", status, name=name, cause=cause, nobody=False)
+            raise RequestRefusedError("sign-in-wrong").answered(403)
+    except RequestRefusedError as error:
+        return page(request, "login.html", error.status, name=name, error=error, nobody=False)
     try_secret(request, name, succeeded=True)
     is_ours = re.fullmatch(r"/(?![/\\])[!-~]*", wanted)
     response = RedirectResponse(wanted if is_ours else "/", 303)

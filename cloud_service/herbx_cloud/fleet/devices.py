@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from functools import lru_cache
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from sqlalchemy import ColumnElement, ScalarSelect, Table, Text, cast, func, select, update
 
 from herbx_base.errors import NewerFormatError
+from herbx_base.phrases import phrase
 from herbx_base.validation import describe
+from herbx_cloud.fleet.station_words import with_sound_phrases
 from herbx_cloud.fleet.upload_quota import added_today
 from herbx_cloud.labelling import intake
 from herbx_protocol.packets import size_refusal
@@ -77,17 +80,21 @@ def record_statuses(store: Store, latest: Mapping[str, bytes]) -> None:
 
 def _read_status(content: bytes) -> DeviceStatus:
     """One that cannot be read replaces the last too, which would otherwise pass for current."""
-    if (cause := size_refusal(content)) is None:
+    cause: object = size_refusal(content)
+    if cause is None:
         try:
-            return DeviceStatus.model_validate_json(content)
+            return with_sound_phrases(DeviceStatus.model_validate_json(content))
         except ValidationError as error:
-            cause = str(describe(error.errors()[:1]))[:200]
+            cause = describe(error.errors()[:1])
         except NewerFormatError as error:
-            cause = str(error)
-    return DeviceStatus(agent_version="unknown", warnings=(f"its status is unreadable: {cause}",))
+            cause = error
+    said = phrase("device-status-unreadable", cause=cause)
+    return with_sound_phrases(
+        DeviceStatus(agent_version="unknown", warnings=(str(said)[:250],), warning_phrases=(said,))
+    )
 
 
-def list_set_aside(store: Store, limit: int = 100) -> list[dict[str, object]]:
+def list_set_aside(store: Store, limit: int = 100) -> list[dict[str, Any]]:
     """The latest refused packets, newest first."""
     query = select(records.set_aside).order_by(records.set_aside.c.received_at.desc()).limit(limit)
     with store.read() as connection:

@@ -50,12 +50,11 @@ def enrol(cloud: Cloud, request: EnrolRequest) -> Enrolment:
         check_not_on_hold(connection)
         token = connection.execute(select(enrolment_tokens).where(mine)).first()
         if token is None:
-            raise RefusedError("this token is not known to the cloud: ask for a new one")
+            raise RefusedError("enrolment-token-unknown")
         if token.used_by_key_sha256 not in (None, key_sha256(key)):
-            raise RefusedError("this token has been used already: ask for a new one")
+            raise RefusedError("enrolment-token-used")
         if token.expires_at < now():
-            when = f"{token.expires_at:%Y-%m-%d %H:%M} UTC"
-            raise RefusedError(f"this token expired at {when}: ask for a new one")
+            raise RefusedError("enrolment-token-expired", at=token.expires_at)
         if token.used_by_key_sha256 is None:
             used = update(enrolment_tokens).values(used_by_key_sha256=key_sha256(key))
             connection.execute(used.where(mine))
@@ -74,7 +73,7 @@ def renew(cloud: Cloud, request: RenewRequest) -> Credentials:
         signature = bytes.fromhex(request.signature)
         key.verify(signature, request.csr.encode(), ec.ECDSA(hashes.SHA256()))
     except (ValueError, InvalidSignature) as error:
-        raise RefusedError("the request is not signed by a certificate's key") from error
+        raise RefusedError("renewal-not-signed") from error
     with cloud.store.write(_LOCK) as connection:
         check_not_on_hold(connection)
         forgotten = any(gap.start <= holder.issued_at <= gap.end for gap in gaps(connection))
@@ -126,10 +125,10 @@ def _issue(
 ) -> Credentials:
     device = connection.execute(select(devices).filter_by(id=device_id)).first()
     if device is not None and device.revoked_at is not None:
-        raise RefusedError("this station has been revoked: enrol it again with a new token")
+        raise RefusedError("device-revoked")
     # The new key is on record already if the answer to the same request was lost.
     if device is None or device.key_sha256 not in (key_sha256(key), key_sha256(new_key)):
-        raise RefusedError("this station's key is not on record: enrol it again with a new token")
+        raise RefusedError("device-key-unknown")
     issued_at, settings = now(), cloud.settings
     expires_at = issued_at + timedelta(days=settings.certificate_days)
     change = update(devices).filter_by(id=device_id).values(certificate_expires_at=expires_at)
@@ -175,8 +174,7 @@ def find_device(connection: Connection, start: str) -> str:
     query = select(devices.c.id).where(devices.c.id.startswith(start.lower(), autoescape=True))
     found: Sequence[str] = connection.scalars(query.limit(2)).all()
     if len(found) != 1 or not start:
-        count = "more than one device" if len(found) > 1 else "no device"
-        raise RefusedError(f"{count} has an id that starts with {start!r}: see herbx device list")
+        raise RefusedError("device-ambiguous" if len(found) > 1 else "device-unknown", start=start)
     return found[0]
 
 
@@ -185,10 +183,10 @@ def _requested_key(csr: str) -> ec.EllipticCurvePublicKey:
         request = x509.load_pem_x509_csr(csr.encode())
         key = request.public_key()
     except (ValueError, UnsupportedAlgorithm) as error:
-        raise RefusedError("the certificate request cannot be read") from error
+        raise RefusedError("certificate-request-unreadable") from error
     is_p256 = isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name == "secp256r1"
     if not (is_p256 and request.is_signature_valid):
-        raise RefusedError("the certificate request must be signed by its own P-256 key")
+        raise RefusedError("certificate-request-wrong-key")
     assert isinstance(key, ec.EllipticCurvePublicKey)
     return key
 

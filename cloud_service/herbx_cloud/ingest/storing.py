@@ -15,6 +15,7 @@ from sqlalchemy import Connection, Table, delete, insert, select
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, StatementError
 
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import phrase
 from herbx_cloud.fleet.upload_quota import added_today, count_added
 from herbx_cloud.labelling import intake
 from herbx_protocol.lots import LotRecord
@@ -100,7 +101,7 @@ def _store_apart(store: Store, arrivals: Sequence[_Arrival]) -> list[str | None]
             raise  # The database's fault, not the packet's.
         if len(arrivals) == 1:
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
-            return [f"cannot be stored: {cause[:200]}"]
+            return [str(phrase("packet-not-storable", cause=cause[:200]))]
     half = len(arrivals) // 2
     return _store_apart(store, arrivals[:half]) + _store_apart(store, arrivals[half:])
 
@@ -140,10 +141,10 @@ def _sort_out(
         key = (packet.header.id, packet.part)
         if key in hashes:
             if hashes[key] != packet.sha256:
-                refusal = f"conflict: {packet.part} is stored already, with other content"
+                refusal = str(phrase("packet-part-differs", part=packet.part))
         # By site, so that a station which is enrolled again can finish sending its records.
         elif owners.setdefault(packet.header.id, arrival.site) != arrival.site:
-            refusal = "conflict: this record belongs to another site"
+            refusal = str(phrase("packet-of-other-site"))
         else:
             hashes[key] = packet.sha256
             fresh.append(arrival)

@@ -17,19 +17,19 @@ from herbx_store.restores import gaps
 def find_parcels(stick: Path) -> list[Path]:
     if found := sorted(stick.rglob(f"[!.]*{PARCEL_SUFFIX}")):
         return found
-    raise RefusedError(f"{stick} holds no parcels: write them with herbx agent export")
+    raise RefusedError("parcels-not-found", folder=stick)
 
 
 def import_parcel(cloud: Cloud, path: Path) -> list[Receipt]:
     """Importing one again stores nothing more."""
     if path.stat().st_size > MAX_PARCEL_BYTES:
-        raise RefusedError(f"it is larger than a parcel can be, {MAX_PARCEL_BYTES:,} bytes")
+        raise RefusedError("parcel-over-limit", most=MAX_PARCEL_BYTES)
     login, contents = unseal(path.read_bytes(), cloud.authority.password)
     device = device_of(login)
     answers: list[Receipts] = []
     for first in range(0, len(contents), BATCH_MESSAGES):
         if login not in admitted_logins(cloud.store, login):
-            raise RefusedError(f"device {device} is revoked, unknown, or has a newer key")
+            raise RefusedError("parcel-sender-not-admitted", device=device)
         batch = [Delivery(device, each) for each in contents[first : first + BATCH_MESSAGES]]
         answers += ingest(cloud.store, batch).values()
     with cloud.store.read() as connection:  # A station with no link hears of restores this way.

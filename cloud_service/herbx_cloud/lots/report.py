@@ -8,7 +8,7 @@ from PIL import Image
 from sqlalchemy import select
 
 from herbx_base.errors import RefusedError
-from herbx_base.translation import N_
+from herbx_base.phrases import Phrase, phrase
 from herbx_cloud.lots.search import StoredLot
 from herbx_lots.report import Report
 from herbx_lots.report.evidence import Evidence, tray_picture
@@ -20,9 +20,6 @@ from herbx_store.packs import Place, read_frame, read_places
 from herbx_store.schema.base import now
 from herbx_store.schema.records import crops, specimens, trays
 from herbx_store.store import Store
-
-_INCOMPLETE = N_("Some of this lot's trays have not arrived yet. Its station has the full report.")
-_JUDGED_AGAIN = N_("This lot was judged again after a recall. Its station has the new verdicts.")
 
 
 def tray_records(store: Store, lot: LotRecord) -> list[TrayRecord]:
@@ -36,9 +33,9 @@ def tray_records(store: Store, lot: LotRecord) -> list[TrayRecord]:
             box = Box(row.x, row.y, row.width, row.height)
             found[row.tray_id].append(Prediction(**row._mapping, box=box, label=row.predicted))
     if any(i not in headers or headers[i].specimen_count != len(found[i]) for i in ids):
-        raise RefusedError(_INCOMPLETE)
+        raise RefusedError("lot-trays-not-arrived")
     if any(header.model_sha256 != lot.model.sha256 for header in headers.values()):
-        raise RefusedError(_JUDGED_AGAIN)
+        raise RefusedError("lot-judged-again-on-station")
     return [TrayRecord(**headers[i].record | {"specimens": found[i]}) for i in ids]
 
 
@@ -48,7 +45,7 @@ def report(store: Store, lot: StoredLot, *, pictures: bool, recalled: bool) -> R
         with store.read() as connection:
             places = list(map(Place._make, connection.execute(query)))
         if len(places) != len(record.specimens):
-            raise RefusedError(_INCOMPLETE)
+            raise RefusedError("lot-trays-not-arrived")
         picture, caption = _picture(store, record) if pictures else (b"", None)
         return Evidence(record, picture, read_places(store.objects, places), None, caption)
 
@@ -57,11 +54,12 @@ def report(store: Store, lot: StoredLot, *, pictures: bool, recalled: bool) -> R
     return Report(lot.record, found, f"{lot.site} ({lot.device_id})", now(), recalled=recalled)
 
 
-def _picture(store: Store, tray: TrayRecord) -> tuple[bytes, str | None]:
+def _picture(store: Store, tray: TrayRecord) -> tuple[bytes, Phrase | None]:
     """With no readable frame, plain grey and a caption: frames travel last, if at all."""
     try:
         frame = Image.open(io.BytesIO(read_frame(store, tray.id)), formats=["JPEG"])
         frame.draft("RGB", (900, 675))
         return tray_picture(np.asarray(frame.convert("RGB")), len(tray.specimens)), None
     except (MissingObjectError, OSError, Image.DecompressionBombError):
-        return tray_picture(np.full((8, 8, 3), 230, np.uint8), 0), "Its photo is not in the cloud"
+        grey = np.full((8, 8, 3), 230, np.uint8)
+        return tray_picture(grey, 0), phrase("tray-photo-not-in-cloud")

@@ -1,4 +1,4 @@
-"""The lots that stations have sent: search, shares by supplier, a spreadsheet and each report."""
+"""The lots that stations have sent: search, shares by supplier and a spreadsheet."""
 
 import unicodedata
 from collections import defaultdict
@@ -100,7 +100,7 @@ def find(store: Store, lot_id: str) -> StoredLot:
     with store.read() as connection:
         row = connection.execute(select(lots).filter_by(id=lot_id)).mappings().first()
     if row is None:
-        raise MissingObjectError(f"no lot {lot_id!r} has arrived")
+        raise MissingObjectError("lot-not-arrived", lot=lot_id)
     return StoredLot(**row)
 
 

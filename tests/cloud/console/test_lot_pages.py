@@ -82,6 +82,10 @@ def test_the_clouds_report_is_the_stations_once_every_tray_has_arrived(tmp_path)
         ingest(cloud.store, [Delivery(device, each) for each in packets])
         report = http.get(f"/api/lots/{lot.id}/report.html").text
         assert ("photo is not in the cloud" in report) == (photo is None)
+    address, korean = f"/api/lots/{lot.id}/report.html", {"accept-language": "ko"}
+    assert 'lang="ko"' in http.get(address, headers=korean).text
+    assert 'lang="ko"' in http.get(address, params={"language": "ko"}).text
+    assert 'lang="en"' in http.get(address, params={"language": "en"}, headers=korean).text
     assert http.get(f"/lots/{lot.id}").text.count("/crops/") == 3
     assert report.count("data:image/jpeg") == 4
     again = http.get(f"/api/lots/{lot.id}/report.json").json()["trays"][0]

@@ -62,6 +62,18 @@ def test_a_token_enrols_once_and_pins_the_signing_root(cloud, tmp_path):
         Identity.enrol(text, tmp_path / "second")
 
 
+def test_a_refusal_is_plain_text_unless_json_is_asked_for(anonymous):
+    plain = anonymous.post(ENROL_ROUTE, content="{}")
+    assert (plain.status_code, plain.text) == (400, "the body is not a valid EnrolRequest")
+    coded = anonymous.post(ENROL_ROUTE, content="{}", headers={"accept": "application/json"})
+    assert coded.json() == {
+        "error": plain.text,
+        "code": "body-not-this-message",
+        "values": {"message": "EnrolRequest"},
+        "retry": False,
+    }
+
+
 def test_a_bad_token_enrols_nobody(cloud, tmp_path):
     def altered(**changes):
         return Token.parse(token(cloud)).model_copy(update=changes).text()

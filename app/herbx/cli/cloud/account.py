@@ -7,6 +7,7 @@ import typer
 from herbx.cli.cloud.opening import existing_cloud
 from herbx.cli.cloud.operator import new_password
 from herbx.terminal.streams import JsonFlag, print_json, print_table, stdout
+from herbx_base.phrases import local_time
 
 app = typer.Typer(help="Manage the console's accounts and tokens.", no_args_is_help=True)
 
@@ -96,11 +97,15 @@ def tokens(as_json: JsonFlag = False) -> None:
     """Each token that still works."""
     from herbx_cloud.console import accounts
 
-    found = [each.model_dump(mode="json") for each in accounts.list_tokens(existing_cloud().store)]
+    found = accounts.list_tokens(existing_cloud().store)
     if as_json:
-        print_json(found)
+        print_json([each.model_dump(mode="json") for each in found])
     else:
-        print_table(list(accounts.ApiToken.model_fields), [list(each.values()) for each in found])
+        rows = (
+            (t.id, t.account, t.purpose, local_time(t.created_at), local_time(t.expires_at))
+            for t in found
+        )
+        print_table(list(accounts.ApiToken.model_fields), rows)
 
 
 @app.command()

@@ -34,9 +34,9 @@ def token(
 
     names = [*map(tidy_site, site or ()), *(read_sites(sites) if sites else ())]
     if not names:
-        raise RefusedError("name a site, or give a file of them with --sites")
+        raise RefusedError("enrolment-site-missing")
     if not 0 < days <= 365:
-        raise RefusedError(f"--days must be more than 0 and at most 365, not {days:g}")
+        raise RefusedError("enrolment-days-out-of-range", days=f"{days:g}")
     make_keys((cloud := existing_cloud()).registry)
     tokens = [each.text() for each in make_tokens(cloud, names, timedelta(days=days))]
     made = list(zip(names, tokens, strict=True))
@@ -83,7 +83,7 @@ def rotate_key(
     from herbx_cloud.fleet.membership import ask_for_new_key
 
     if every == (device is not None):
-        raise RefusedError("name one device, or give --all")
+        raise RefusedError("device-or-all")
     stdout.print(
         f"Stations asked for a new key: {ask_for_new_key(existing_cloud().store, device)}."
     )

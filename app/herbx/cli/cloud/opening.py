@@ -18,9 +18,7 @@ def open_cloud() -> "Cloud":
 def existing_cloud() -> "Cloud":
     """Under the wrong user or home, a new and empty cloud would pass for the real one."""
     if not (home() / "cloud").is_dir():
-        raise RefusedError(
-            f"there is no cloud in {home()}: check the user and HERBX_HOME, or run herbx cloud init"
-        )
+        raise RefusedError("cloud-not-found", home=home())
     return open_cloud()
 
 

@@ -3,20 +3,29 @@
 import json
 import os
 import sys
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from herbx.cli.cloud.opening import existing_cloud, open_cloud
 from herbx.cli.cloud.operator import PASSWORD, make_keys, new_password
-from herbx.terminal.streams import JsonFlag, home, print_json, print_table, stderr, stdout
+from herbx.terminal.streams import (
+    JsonFlag,
+    home,
+    print_error,
+    print_json,
+    print_table,
+    stderr,
+    stdout,
+)
 from herbx_base.errors import RefusedError
-
-if TYPE_CHECKING:
-    pass
+from herbx_base.phrases import local_time, some_of
 
 app = typer.Typer(help="Run, inspect, back up and restore the cloud.", no_args_is_help=True)
+
+_NO_ACCOUNT = "Nobody can sign in yet: run herbx account add NAME --role admin"
 
 
 @app.command()
@@ -43,7 +52,7 @@ def init(
         if sys.stdin.isatty() or os.environ.get(PASSWORD):
             accounts.add(cloud.store, admin, "admin", new_password(admin))
         else:
-            stderr.print("Nobody can sign in yet: run herbx account add NAME --role admin")
+            stderr.print(_NO_ACCOUNT)
     if public_name is not None:
         stdout.print(
             f"It will listen on {cloud.settings.listen}; `listen` in cloud.toml sets that."
@@ -66,13 +75,16 @@ def up(
     import threading
 
     from herbx_base.systemd import notify
+    from herbx_cloud.console.accounts import list_accounts
     from herbx_cloud.service import ROLES, Service
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%F %T %Z")
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
     cloud, roles, ready = open_cloud(), role or list(ROLES), False
+    if "api" in roles and not as_json and not list_accounts(cloud.store):
+        stderr.print(_NO_ACCOUNT)
     with Service(cloud, roles, [sys.executable, "-m", "herbx", "train"]) as service:
         # Reading a fleet's reports makes so many objects that collecting would take most time.
         gc.freeze()
@@ -120,7 +132,7 @@ def status(
         for name, fact in facts.items():
             stdout.print(f"{name.replace('_', ' '):<15}{fact}")
     if damaged:
-        raise RefusedError("; ".join(list(damaged.values())[:10]))
+        raise RefusedError("packs-damaged", causes=some_of(damaged.values(), 10))
 
 
 @app.command()
@@ -152,8 +164,12 @@ def set_aside(as_json: JsonFlag = False) -> None:
     if as_json:
         print_json(found)
         return
-    columns = ("received_at", "device_id", "size_bytes", "reason")
-    print_table(columns, ([packet[name] for name in columns] for packet in found))
+    columns = ("device_id", "size_bytes", "reason")
+    rows = (
+        [local_time(datetime.fromisoformat(each["received_at"])), *(each[name] for name in columns)]
+        for each in found
+    )
+    print_table(("received_at", *columns), rows)
 
 
 @app.command("import")
@@ -168,10 +184,10 @@ def import_(stick: Annotated[Path, typer.Argument(help="The stick's folder.")]) 
             stored, refused = stored + refusals.count(False), refused + refusals.count(True)
         except RefusedError as error:
             failed += 1
-            stderr.print(f"{path}: {error}")
+            print_error(error.about(path))
     stdout.print(f"{stored} packets are stored, and {refused} set aside.")
     if failed:
-        raise RefusedError(f"{failed} parcels were not imported; their stations still hold them")
+        raise RefusedError("parcels-not-imported", count=failed)
 
 
 @app.command()
@@ -218,14 +234,11 @@ def resume(
 
     cloud = existing_cloud()
     if not cloud.registry.held():
-        raise RefusedError("the cloud is not on hold")
+        raise RefusedError("cloud-not-on-hold")
     for sha256 in sorted(forgotten_recalls(cloud)):
         stdout.print(f"Stations report that {sha256} was recalled; resuming recalls it again.")
     if not confirm:
-        raise RefusedError(
-            "name each device revoked and each bundle recalled since the backup, with --revoke"
-            " and --recall, then add --confirm"
-        )
+        raise RefusedError("resume-unconfirmed")
     resume(cloud, revoke or [], recall or [], actor(), passphrase(cloud.registry))
     stdout.print("The hold is lifted. Stations are sending what the backup lacked.")
 

@@ -12,7 +12,7 @@ async function api(method, url, body) {
     throw new Error(meta("unreachable"));
   });
   const content = await answer.json().catch(() => null);
-  if (!answer.ok) throw new Error(content?.detail ?? answer.statusText);
+  if (!answer.ok) throw new Error(content?.message ?? answer.statusText);
   return content;
 }
 

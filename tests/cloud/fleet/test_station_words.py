@@ -1,0 +1,61 @@
+import json
+
+import pytest
+
+from herbx_base.phrases import phrase
+from herbx_cloud.console.app import build_console
+from herbx_cloud.fleet.devices import record_statuses
+from tests.support.cloud import admit, new_cloud
+from tests.support.console import client
+from tests.support.services import new_database
+
+SOUND = phrase("frame-not-arrived", tray="<b>").to_json()
+
+
+def nested(depth):
+    said = SOUND
+    for _ in range(depth):
+        said = {"code": "invalid-values", "values": {"causes": said}}
+    return said
+
+
+UNSOUND = [
+    {"code": "from-a-later-release", "values": {}},
+    {"code": "frame-not-arrived", "values": {}},
+    {"code": "frame-not-arrived", "values": {"tray": "a\0b"}},
+    {"code": "frame-not-arrived", "values": {"tray": "a", "\0": 1}},
+    {"code": "frame-not-arrived", "values": {"tray": {"time": "never"}}},
+    {"code": "frame-not-arrived", "values": {"tray": {"a": "b"}}},
+    {"code": "frame-not-arrived", "values": {"tray": "a" * 5000}},
+    {"code": "invalid-values", "values": {"causes": {"code": "unknown", "values": {}}}},
+    nested(60),
+]
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_a_stations_troubles_are_in_the_readers_language_or_else_in_its_own_words(tmp_path, kind):
+    cloud = new_cloud(tmp_path, **{"database": new_database()} if kind == "postgresql" else {})
+    device, http = admit(cloud.store), client(build_console(cloud), "viewer")
+
+    def page(warning_phrases, failure_phrase):
+        failure = {"name": "a", "sha256": "0" * 64, "attempt": 1, "cause": "it failed"}
+        status = {
+            "agent_version": "1",
+            "warnings": ["its note"],
+            "warning_phrases": warning_phrases,
+            "releases": {"failures": [failure | {"phrase": failure_phrase}]},
+        }
+        record_statuses(cloud.store, {device: json.dumps(status).encode()})
+        return http.get(f"/fleet/{device}", headers={"accept-language": "ko"}).text
+
+    shown = page([SOUND], nested(2))
+    assert shown.count("트레이 &lt;b&gt;의 사진이 아직 도착하지 않았습니다") == 2
+    assert ("its note" in shown, "it failed" in shown) == (False, False)
+    for phrases in ([], None), ([SOUND, SOUND], None), *(([each], each) for each in UNSOUND):
+        shown = page(*phrases)
+        assert ("its note" in shown, "it failed" in shown) == (True, True), phrases
+
+    record_statuses(cloud.store, {device: b"{"})
+    shown = http.get(f"/fleet/{device}", headers={"accept-language": "ko"}).text
+    assert "검사기의 상태 보고를 읽을 수 없습니다 (올바른 JSON이 아닙니다)" in shown
+    cloud.store.close()

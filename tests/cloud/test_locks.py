@@ -1,0 +1,55 @@
+import subprocess
+import sys
+
+import pytest
+
+from herbx_base.errors import RefusedError
+from herbx_cloud.backup import back_up
+from tests.support.cloud import new_cloud
+
+HOLD = """
+import pathlib, sys
+from herbx_cloud.cloud import Cloud
+with Cloud.open(pathlib.Path(sys.argv[1])).in_use():
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+
+def refusal(cloud, alone):
+    try:
+        with cloud.in_use(alone=alone):
+            return None
+    except RefusedError as error:
+        return error.code
+
+
+@pytest.fixture
+def cloud(tmp_path):
+    return new_cloud(tmp_path)
+
+
+def test_services_share_a_cloud_and_upkeep_has_it_alone(cloud):
+    with cloud.in_use():
+        assert [refusal(cloud, False), refusal(cloud, True)] == [None, "cloud-running"]
+    with cloud.in_use(alone=True):
+        assert [refusal(cloud, False), refusal(cloud, True)] == ["cloud-in-upkeep", "cloud-running"]
+    assert refusal(cloud, True) is None
+
+
+def test_a_killed_service_holds_nothing(cloud, tmp_path):
+    command = [sys.executable, "-c", HOLD, tmp_path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as service:
+        service.stdout.readline()
+        assert [refusal(cloud, False), refusal(cloud, True)] == [None, "cloud-running"]
+        service.kill()
+    assert refusal(cloud, True) is None
+
+
+def test_a_backup_holds_no_lock_file(cloud, tmp_path):
+    cloud.certify_server()
+    (cloud.folder / "keys/identity/.lock").touch()
+    with cloud.in_use():
+        copied = {path.name for path in back_up(cloud, tmp_path / "backups").rglob("*")}
+    assert "ca.pem" in copied
+    assert not copied & {".lock", ".in-use"}
