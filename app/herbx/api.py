@@ -4,15 +4,17 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 
-from herbx.photo_files import NOT_STATED, inspect_files, photos_in
-from herbx.terminal.lot_text import lot_details, report_format
-from herbx.terminal.streams import home
+from herbx.home import home
+from herbx.photo_files import inspect_files, judge_as_lot, photos_in
 from herbx_base.durable import write_durably
 from herbx_base.errors import RefusedError
+from herbx_base.translation import Language
+from herbx_lots import NOT_STATED
+from herbx_lots.typed_input import lot_details, report_format
 from herbx_protocol.lots import Outcome
 from herbx_protocol.verdicts import Prediction
 from herbx_vision.arrays import Pixels
@@ -74,20 +76,13 @@ class Model:
         `limit` is the highest acceptable share of counterfeit seeds. Raises `RefusedError` if any
         photo is refused, since a lot must not pass for want of its worst tray.
         """
-        from herbx_lots.photo_lot import PhotoLot
-
         typed = {"reference": reference, "supplier": supplier, "inspector": inspector}
         details = lot_details(f"{limit * 100:g}%", claim=self.authentic, sacks=1, **typed)
         named = list(map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths))
-        lot = PhotoLot(details, self._model)
-        for path, result in inspect_files(self._model, photos_in(named)):
-            if isinstance(result, RefusedError):
-                raise result
-            lot.add(str(path), *result)
-        report = lot.report()
+        report = judge_as_lot(self._model, details, inspect_files(self._model, photos_in(named)))
         decision = report.lot.decision
         figures = (decision.tally.seeds, decision.share, decision.low, decision.high)
-        return Lot(decision.outcome, *figures, tuple(report.left_out), report)
+        return Lot(decision.outcome, *figures, tuple(map(str, report.left_out)), report)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +99,7 @@ class Inspection:
     def explain(self, index: int, view: View = "grad-cam++") -> Pixels:
         """An RGB picture of where on `specimens[index]` the model looked."""
         if view not in VIEWS:
-            raise RefusedError(f"no view {view!r}: choose {', '.join(VIEWS)}")
+            raise RefusedError("view-unknown", name=view, choices=VIEWS)
         return explain(view, self._found.cutouts[index], self._found.heatmaps[index], self._model)
 
 
@@ -121,20 +116,24 @@ class Lot:
     """Why each empty or repeated photo was not counted."""
     _report: "Report" = field(repr=False)
 
-    def save_report(self, path: str | os.PathLike[str]) -> None:
-        """As HTML, JSON or CSV, by the file's extension."""
-        write_durably(Path(path), self._report.render(report_format(Path(path))))
+    def save_report(self, path: str | os.PathLike[str], language: Language = "en") -> None:
+        """As HTML, JSON or CSV, by the file's extension. Only HTML has a language."""
+        if language not in (choices := get_args(Language)):
+            raise RefusedError("report-language-unknown", name=language, choices=choices)
+        write_durably(Path(path), self._report.render(report_format(Path(path)), language))
 
 
 def _pixels(photo: Photo) -> Pixels:
     if isinstance(photo, bytes):
-        return decode_photo(photo, "the photo")
+        return decode_photo(photo)
     if isinstance(photo, str | os.PathLike):
         return read_photo(Path(photo))
     if not isinstance(photo, np.ndarray):
         raise TypeError(f"a photo is a path, bytes or an RGB array, not {type(photo).__name__}")
     if photo.dtype != np.uint8 or photo.ndim != 3 or photo.shape[2] != 3:
-        raise RefusedError(f"pixels are uint8 (height, width, 3), not {photo.dtype} {photo.shape}")
+        raise RefusedError("pixels-not-rgb", dtype=str(photo.dtype), shape=str(photo.shape))
     if not 0 < photo.size <= 3 * MAX_PIXELS:
-        raise RefusedError(f"{photo.shape} is empty, or past {MAX_PIXELS // 10**6} megapixels")
+        raise RefusedError(
+            "pixels-wrong-size", shape=str(photo.shape), megapixels=MAX_PIXELS // 10**6
+        )
     return np.ascontiguousarray(photo)

@@ -5,6 +5,7 @@ import uuid
 from datetime import datetime, timezone
 
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import Phrase, phrase
 from herbx_lots.repeats import SeenTrays, fingerprint
 from herbx_lots.report import Report
 from herbx_lots.report.evidence import Evidence, tray_picture
@@ -27,20 +28,21 @@ class PhotoLot:
         self._backend = model.backend
         self._trays: list[Evidence] = []
         self._seen, self._seeds = SeenTrays(), 0
-        self.left_out: list[str] = []
+        self.left_out: list[Phrase] = []
 
     def add(self, photo: str, frame_rgb: Pixels, inspection: Inspection) -> None:
         """Count a photo, unless it is empty or repeats another, which `left_out` then says."""
         prints = fingerprint([each.box for each in inspection.predictions], inspection.cutouts)
         if not len(prints):
-            self.left_out.append(f"{photo}: no seed was found")
+            self.left_out.append(phrase("left-out-empty", photo=photo))
             return
         if (repeat := self._seen.find(prints)) is not None:
-            self.left_out.append(f"{photo}: the same tray as {self._trays[repeat].photo}")
+            earlier = self._trays[repeat].photo
+            self.left_out.append(phrase("left-out-repeat", photo=photo, earlier=earlier))
             return
         self._seeds += len(prints)
         if self._seeds > MAX_SEEDS:
-            raise RefusedError(f"{photo} takes the lot past {MAX_SEEDS:,} seeds: give fewer photos")
+            raise RefusedError("lot-too-many-seeds", photo=photo, limit=MAX_SEEDS)
         record = TrayRecord(
             id=uuid.uuid4().hex,
             sequence=len(self._trays),
@@ -63,5 +65,5 @@ class PhotoLot:
 
     def report(self) -> Report:
         lot = judged(self._lot, [tray.record for tray in self._trays])
-        device = f"{platform.node()}, from photo files"
+        device = phrase("report-from-files", host=platform.node())
         return Report(lot, self._trays, device, datetime.now(timezone.utc), self.left_out)

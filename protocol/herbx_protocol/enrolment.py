@@ -7,6 +7,7 @@ import zlib
 from pydantic import Field
 
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import phrase
 from herbx_protocol.message import Id, Message, Name, Sha256, Versioned, check_format
 
 ENROL_ROUTE = "/devices/enrol"
@@ -35,7 +36,7 @@ class Token(Message):
         """Forgives the line breaks and quotes that mail and chat add."""
         packed = "".join(text.split()).strip("\"'`“”‘’")
         if prefix := re.match("herbx([0-9]{1,9})_", packed):
-            check_format("the token", int(prefix[1]), TOKEN_FORMAT)
+            check_format(phrase("called-token"), int(prefix[1]), TOKEN_FORMAT)
             packed = packed[prefix.end() :]
         try:
             inflater = zlib.decompressobj()
@@ -44,15 +45,13 @@ class Token(Message):
                 raise ValueError("cut short")
             return cls.model_validate_json(content)
         except (ValueError, zlib.error) as error:
-            raise RefusedError(
-                f"this is not a whole enrolment token: paste all of it, from {_TOKEN_PREFIX} on"
-            ) from error
+            raise RefusedError("token-not-whole", prefix=_TOKEN_PREFIX) from error
 
 
 class EnrolRequest(Versioned):
     """Only the key that first used a token may use it again, as after a lost answer."""
 
-    called = "the request to enrol"
+    called = phrase("called-enrol-request")
 
     secret: str = Field(repr=False)
     """The token's."""
@@ -63,7 +62,7 @@ class EnrolRequest(Versioned):
 class RenewRequest(Versioned):
     """Rests on the station's key alone, so that neither expiry nor a clock can stand in its way."""
 
-    called = "the request to renew"
+    called = phrase("called-renew-request")
 
     certificate: str
     """The station's latest, expired or not."""
@@ -76,7 +75,7 @@ class RenewRequest(Versioned):
 class Credentials(Versioned):
     """The answer to a renewal. It may move the station to another address or CA."""
 
-    called = "the station's identity"
+    called = phrase("called-identity")
 
     device_id: Id
     site: Name
@@ -96,7 +95,7 @@ class Credentials(Versioned):
 class Enrolment(Versioned):
     """The answer to a request to enrol."""
 
-    called = "the station's identity"
+    called = phrase("called-identity")
 
     credentials: Credentials
     tuf_root: str

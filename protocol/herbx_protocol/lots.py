@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, BeforeValidator, Field, NonNegativeInt, PositiveInt
 
+from herbx_base.phrases import phrase
 from herbx_protocol.message import Id, Message, Name, Versioned
 from herbx_protocol.trays import ModelRef
 from herbx_protocol.verdicts import ErrorCounts, Verdict
@@ -28,9 +29,9 @@ def _tidy(typed: object) -> object:
     if not isinstance(typed, str):
         return typed
     if not (text := unicodedata.normalize("NFC", typed.strip())):
-        raise ValueError("must not be blank")
+        raise ValueError(phrase("text-blank"))
     if min(text) < " ":
-        raise ValueError("must be one line of text, without tabs")
+        raise ValueError(phrase("text-not-one-line"))
     return text
 
 
@@ -141,7 +142,7 @@ class StationCheck(Message):
 class LotRecord(LotDetails, Versioned):
     """Sent again whenever it changes; the highest revision holds."""
 
-    called = "the lot's record"
+    called = phrase("called-lot-record")
 
     id: Id
     revision: NonNegativeInt

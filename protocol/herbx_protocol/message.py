@@ -1,6 +1,7 @@
 """What every message is built from."""
 
 import re
+from pathlib import Path
 from typing import Annotated, ClassVar
 
 from pydantic import (
@@ -13,6 +14,7 @@ from pydantic import (
 )
 
 from herbx_base.errors import NewerFormatError
+from herbx_base.phrases import Phrase, phrase
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -40,7 +42,8 @@ class Versioned(Message):
     That is no `ValueError`, so the code that deals with damage does not catch it.
     """
 
-    called: ClassVar[str] = "the message"
+    called: ClassVar[Phrase | str] = phrase("called-message")
+    """For the error: a phrase, or a file's name."""
 
     format: PositiveInt = 1
     """Rises only with a change that older readers would misread. They refuse a higher number."""
@@ -52,10 +55,7 @@ class Versioned(Message):
         return found
 
 
-def check_format(called: object, found: int, newest: int) -> None:
-    """`called` is what to call the thing in the error: its path, or words such as "the plan"."""
+def check_format(called: Phrase | Path | str, found: int, newest: int) -> None:
+    """`called` is what to call the thing in the error: a phrase, or its file. Never bare words."""
     if found > newest:
-        raise NewerFormatError(
-            f"{called} has format {found}, which is newer than this Herb-X reads ({newest}):"
-            " upgrade Herb-X"
-        )
+        raise NewerFormatError("format-newer", what=called, found=found, newest=newest)

@@ -15,4 +15,4 @@ def checked_name(text: str) -> str:
     try:
         return _NAME.validate_python(unicodedata.normalize("NFC", text).strip())
     except ValidationError as error:
-        raise RefusedError(f"{text!r} is no name: use one line of 1 to 200 characters") from error
+        raise RefusedError("name-not-valid", text=text) from error

@@ -14,6 +14,8 @@ from pydantic import Field, ValidationError
 from pydantic_core import from_json
 
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import phrase
+from herbx_base.validation import describe
 from herbx_protocol.lots import LotRecord
 from herbx_protocol.message import Id, Message, Sha256, Versioned
 from herbx_protocol.trays import TrayRecord
@@ -32,7 +34,7 @@ _Count = Annotated[int, Field(ge=0, le=1_000_000)]
 class Header(Versioned):
     """A packet's first line."""
 
-    called = "the packet"
+    called = phrase("called-packet")
 
     kind: Kind
     id: Id
@@ -115,48 +117,52 @@ def frame_packets(tray_id: str, frame: bytes) -> list[bytes]:
 
 
 def size_refusal(content: bytes) -> str | None:
-    if len(content) <= MAX_PACKET_BYTES:
-        return None
-    return f"oversized: {len(content):,} bytes, and the limit is {MAX_PACKET_BYTES:,}"
+    """As a receipt would give it, in English."""
+    return str(_oversized(content)) if len(content) > MAX_PACKET_BYTES else None
+
+
+def _oversized(content: bytes) -> RefusedError:
+    return RefusedError("packet-oversized", size=len(content), limit=MAX_PACKET_BYTES)
 
 
 def read_packet(content: bytes) -> Packet:
     """Raises `RefusedError`, with the reason, for anything that cannot be stored."""
-    if refusal := size_refusal(content):
-        raise RefusedError(refusal)
+    if len(content) > MAX_PACKET_BYTES:
+        raise _oversized(content)
     line, _, body = content.partition(b"\n")
     try:
         return _read(line, body, sha256(content).hexdigest())
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, (error.title, *first["loc"])))
-        raise RefusedError(f"malformed: {where[:200]!r}: {first['msg'][:200]}") from error
+        cause = describe([{**first, "loc": (), "msg": first["msg"][:200]}])
+        raise RefusedError("packet-field-invalid", field=repr(where[:200]), cause=cause) from error
     except (ValueError, zlib.error) as error:
-        raise RefusedError(f"malformed: {error}") from error
+        raise RefusedError("packet-malformed", cause=error) from error
 
 
 def _read(line: bytes, body: bytes, digest: str) -> Packet:
     header, size_bytes = Header.model_validate_json(line), len(line) + 1 + len(body)
     if header.kind == "crops":
         if sum(header.lengths) != len(body) or not body or 0 in header.lengths:
-            raise ValueError(f"the crops' lengths do not divide a body of {len(body)} bytes")
+            raise RefusedError("packet-lengths-wrong", size=len(body))
         bounds = pairwise(accumulate(header.lengths, initial=0))
         return Packet(header, digest, size_bytes, [body[start:end] for start, end in bounds])
     if header.kind == "frame":
         if header.frame_sha256 is None or header.first >= header.total or not body:
-            raise ValueError("a frame's part needs a body, the frame's hash and a position in it")
+            raise RefusedError("packet-frame-incomplete")
         return Packet(header, digest, size_bytes, [body])
     inflater = zlib.decompressobj()
     text = inflater.decompress(body, MAX_RECORD_BYTES)
     if not inflater.eof:
-        raise ValueError(f"the record is cut short, or inflates past {MAX_RECORD_BYTES:,} bytes")
+        raise RefusedError("packet-cut-short", limit=MAX_RECORD_BYTES)
     record = (LotRecord if header.kind == "lot" else TrayRecord).model_validate_json(text)
     if record.id != header.id:
-        raise ValueError(f"the header names {header.id} and the record {record.id}")
+        raise RefusedError("packet-ids-differ", header=header.id, record=record.id)
     if isinstance(record, TrayRecord) and header.first + len(record.specimens) > header.total:
-        raise ValueError(f"more specimens than the tray's total of {header.total}")
+        raise RefusedError("packet-past-total", total=header.total)
     if rb"\u0000" in text.replace(rb"\\", b""):  # PostgreSQL would store it, and fail to query it.
-        raise ValueError("the record holds a NUL character")
+        raise RefusedError("packet-holds-nul")
     size_bytes += len(text) - len(body)
     fields = from_json(text, allow_inf_nan=False)
     return Packet(header, digest, size_bytes, record=record, fields=fields)

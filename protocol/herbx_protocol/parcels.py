@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import phrase
 from herbx_protocol.message import Versioned
 
 PARCEL_SUFFIX = ".parcel"
@@ -19,7 +20,7 @@ MAX_PARCEL_BYTES = 64_000_000
 class ParcelLabel(Versioned):
     """A parcel's second line."""
 
-    called = "the parcel"
+    called = phrase("called-parcel")
 
     login: str
     lengths: tuple[int, ...]
@@ -39,9 +40,9 @@ def unseal(parcel: bytes, password_of: Callable[[str], str]) -> tuple[str, list[
     try:
         label = ParcelLabel.model_validate_json(line)
     except ValueError as error:
-        raise RefusedError("it is damaged, or is not a parcel") from error
+        raise RefusedError("parcel-damaged") from error
     if not hmac.compare_digest(mac, _mac(password_of(label.login), sealed)):
-        raise RefusedError("it is damaged, or was sealed by another station or fleet")
+        raise RefusedError("parcel-seal-wrong")
     bounds = pairwise(accumulate(label.lengths, initial=0))
     return label.login, [body[start:end] for start, end in bounds]
 

@@ -2,6 +2,7 @@
 
 from pydantic import AwareDatetime
 
+from herbx_base.phrases import phrase
 from herbx_protocol.message import Id, Message, Sha256, Versioned
 
 
@@ -18,7 +19,7 @@ class Receipt(Message):
 class Receipts(Versioned):
     """The answers to some of one station's packets."""
 
-    called = "the cloud's receipt"
+    called = phrase("called-receipt")
 
     at: AwareDatetime
     """Taken after the commit, so that any backup begun later holds these packets."""
@@ -35,6 +36,6 @@ class Gap(Message):
 class Announcement(Versioned):
     """Retained, and the same for the whole fleet. Each one means "look for a new release"."""
 
-    called = "the cloud's announcement"
+    called = phrase("called-announcement")
 
     gaps: tuple[Gap, ...] = ()

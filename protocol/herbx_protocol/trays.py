@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import AwareDatetime, Field, NonNegativeInt, PositiveInt
 
+from herbx_base.phrases import phrase
 from herbx_protocol.message import Id, Message, Name, Sha256, Versioned
 from herbx_protocol.verdicts import Prediction
 
@@ -45,7 +46,7 @@ class TrayRecord(Versioned):
     The record does not name its station: identity comes from the certificate and topic.
     """
 
-    called = "the tray's record"
+    called = phrase("called-tray-record")
 
     id: Id
     sequence: NonNegativeInt

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeInt, model_validator
 
+from herbx_base.phrases import phrase
 from herbx_protocol.message import Message, Name
 
 Verdict = Literal["authentic", "counterfeit", "refer"]
@@ -44,7 +45,7 @@ class Prediction(Message):
     @model_validator(mode="after")
     def _check_label(self) -> "Prediction":
         if self.label not in self.probabilities:
-            raise ValueError(f"the label {self.label!r} has no probability")
+            raise ValueError(phrase("prediction-without-probability", label=self.label))
         return self
 
 

@@ -43,7 +43,7 @@ def test_a_seed_is_explained(model):
 @pytest.mark.parametrize(
     ("photo", "cause"),
     [
-        ("absent.jpg", "absent.jpg: No such file"),
+        ("absent.jpg", "absent.jpg does not exist"),
         (b"text", "not a JPEG"),
         (tray(1, 0) / 255, "not float64"),
         (tray(1, 0)[..., 0], r"not uint8 \(450, 450\)"),
@@ -71,6 +71,31 @@ def test_a_lot_counts_each_tray_once_and_never_skips_a_bad_one(model, tmp_path):
         model.inspect_lot(["a.png", "absent.png"], limit=0.2)
     with pytest.raises(herbx.RefusedError, match="the limit '200%'"):
         model.inspect_lot("a.png", limit=2)
+
+
+def test_an_error_has_a_code_and_values(model):
+    with pytest.raises(herbx.RefusedError) as raised:
+        model.inspect("absent.jpg")
+    error = raised.value
+    assert (error.code, error.retry) == ("file-not-found", False)
+    assert error.values == {"path": "absent.jpg"}
+
+
+def test_a_report_is_saved_in_the_language_asked_for(model, tmp_path):
+    Image.fromarray(tray(40, 0)).save("a.png")
+    lot = model.inspect_lot("a.png", limit=0.2)
+    lot.save_report("en.html")
+    lot.save_report("ko.html", language="ko")
+    assert "<strong>Pass</strong>" in (tmp_path / "en.html").read_text("utf-8")
+    assert "<strong>적합</strong>" in (tmp_path / "ko.html").read_text("utf-8")
+    with pytest.raises(herbx.RefusedError, match="no language 'fr'"):
+        lot.save_report("fr.html", language="fr")
+
+
+def test_the_api_needs_nothing_of_the_terminal():
+    code = "import sys, herbx.api; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"herbx.terminal", "herbx.cli", "typer"}.isdisjoint(loaded)
 
 
 def test_a_lot_past_its_limit_is_refused(model, monkeypatch):

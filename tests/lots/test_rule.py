@@ -153,7 +153,8 @@ def test_sacks_to_sample():
 def test_a_thin_sack_is_not_called_another_sack():
     def advice(more_sacks):
         decision = decide(Tally(authentic=3), TYPICAL, 0.02, more_sacks)
-        return wording.advice(decision.model_copy(update={"thin_sacks": (1,)}), 0.02)
+        steps = wording.advice(decision.model_copy(update={"thin_sacks": (1,)}), 0.02)
+        return " ".join(step.sentences("en") for step in steps)
 
     assert advice(1).endswith("seeds. Take more seeds from sack 1 before the lot can pass.")
     assert "Sample 2 more sacks before the lot can pass. Too few seeds came from sack 1" in advice(

@@ -1,4 +1,4 @@
-"""From a photo to specimens, verdicts and a lot's result. No torch and no network."""
+"""From a photo to specimens and their verdicts. No torch and no network."""
 
 import os
 

@@ -49,8 +49,9 @@ class Calibration(Message):
     def _require_fit(self, frame_rgb: Pixels) -> None:
         if not self.fits(frame_rgb):
             raise RefusedError(
-                f"the frame is {frame_rgb.shape[1]} × {frame_rgb.shape[0]} but the calibration is"
-                f" for {self.width} × {self.height}: calibrate again, at one resolution"
+                "calibration-size-differs",
+                frame=f"{frame_rgb.shape[1]} × {frame_rgb.shape[0]}",
+                calibrated=f"{self.width} × {self.height}",
             )
 
 
@@ -66,7 +67,7 @@ def calibrate(
     Raises `RefusedError`, with advice, if a frame does not show what it should.
     """
     if found := locate(empty_tray_rgb):
-        raise RefusedError(f"the tray should be empty, but {len(found)} found on it: clear it")
+        raise RefusedError("calibration-tray-not-empty", count=len(found))
     height, width = empty_tray_rgb.shape[:2]
     empty = _coarse(empty_tray_rgb)
     calibration = Calibration(width=width, height=height, light=_light(empty))
@@ -76,7 +77,7 @@ def calibrate(
         measured["white_balance"] = _white_balance(_coarse(card_rgb), empty)
     if disc_rgb is not None or disc_mm is not None:
         if disc_rgb is None or disc_mm is None or not 0 < disc_mm < math.inf:
-            raise RefusedError("a scale needs a frame of a disc, and its diameter in mm, above 0")
+            raise RefusedError("calibration-scale-incomplete")
         calibration._require_fit(disc_rgb)
         measured["mm_per_px"] = disc_mm / _diameter_px(disc_rgb)
     return Calibration.model_validate(calibration.model_dump() | measured)
@@ -118,10 +119,7 @@ def _white_balance(card: Floats, empty: Floats) -> tuple[float, ...]:
     tints = np.log(colours[:, ::2] / colours[:, 1:2])
     tints = tints[np.abs(tints).max(axis=1) < 0.45]
     if len(tints) < 20:
-        raise RefusedError(
-            "no grey card is seen: lay one flat on the tray, large, well lit, and lighter or"
-            " darker than the tray"
-        )
+        raise RefusedError("calibration-no-card")
     tried = tints[:: len(tints) // 200 + 1]
     alike = np.abs(tried[:, None] - tints).max(axis=2) < 0.03
     red, blue = np.exp(-np.median(tints[alike[alike.sum(axis=1).argmax()]], axis=0))
@@ -132,9 +130,9 @@ def _diameter_px(disc_rgb: Pixels) -> float:
     found = locate(disc_rgb)
     check_frame(disc_rgb, found)
     if len(found) != 1 or found[0].doubt:
-        raise RefusedError(f"{len(found)} found: lay one disc alone in the middle of the tray")
+        raise RefusedError("calibration-not-one-disc", count=len(found))
     points = np.argwhere(found[0].mask)
     narrow, wide = np.sqrt(np.linalg.eigvalsh(np.cov(points.T)))
     if narrow < 0.94 * wide:
-        raise RefusedError("the disc does not look round: use a coin, under a level camera")
+        raise RefusedError("calibration-disc-not-round")
     return 2 * math.sqrt(len(points) / math.pi)

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from herbx_base.phrases import Phrase
 from herbx_base.sheets import sheet_bytes
+from herbx_base.translation import Language
 from herbx_lots.report.evidence import Evidence
 from herbx_lots.tally import LotSeed, seeds_of
 from herbx_protocol.lots import LotRecord
@@ -25,9 +27,9 @@ MEDIA_TYPES: dict[Format, str] = {
 class Report:
     lot: LotRecord
     trays: Sequence[Evidence]
-    device: str
+    device: str | Phrase
     made_at: datetime
-    left_out: Sequence[str] = ()
+    left_out: Sequence[Phrase] = ()
     """Why each photo that was offered, but not counted, was left out."""
     recalled: bool = False
     """The model that judged the lot has since been withdrawn."""
@@ -36,13 +38,14 @@ class Report:
     def seeds(self) -> list[LotSeed]:
         return list(seeds_of(self.lot, [tray.record for tray in self.trays]))
 
-    def render(self, form: Format) -> bytes:
+    def render(self, form: Format, language: Language = "en") -> bytes:
+        """Only the page has a language. JSON and CSV are for programs, and always the same."""
         if form == "csv":
             return self._csv()
         if form == "html":
             from herbx_lots.report.page import render_page
 
-            text = render_page(self)
+            text = render_page(self, language)
         else:
             text = self._json()
         return text.encode(errors="replace")  # A file's name need not be valid Unicode.
@@ -50,14 +53,14 @@ class Report:
     def _json(self) -> str:
         content = {
             "format": REPORT_FORMAT,
-            "device": self.device,
+            "device": str(self.device),
             "made_at": self.made_at.isoformat(),
             "model_recalled": self.recalled,
             "lot": self.lot.model_dump(mode="json"),
             "trays": [
                 {"photo": tray.photo} | tray.record.model_dump(mode="json") for tray in self.trays
             ],
-            "left_out": list(self.left_out),
+            "left_out": list(map(str, self.left_out)),
         }
         return json.dumps(content, ensure_ascii=False) + "\n"
 
@@ -77,7 +80,7 @@ class Report:
             "share_high": lot.decision.high,
             "unaided_result": lot.unaided.outcome,
             "station_checked": lot.check is not None,
-            "device": self.device,
+            "device": str(self.device),
             "model": lot.model.name,
             "model_sha256": lot.model.sha256,
             "model_recalled": self.recalled,

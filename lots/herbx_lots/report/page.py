@@ -1,13 +1,12 @@
 """The report as one printable page, which runs no script and fetches nothing."""
 
 import base64
-from datetime import timezone
 from functools import cache
 from typing import TYPE_CHECKING
 
-import jinja2
-
-from herbx_lots import rule, wording
+from herbx_base.translation import Language
+from herbx_base.web.pages import Pages
+from herbx_lots import NOT_STATED, rule, wording
 from herbx_lots.tally import LotSeed
 from herbx_vision.model.explain import overlay
 from herbx_vision.photo.cutouts import decode_cutout, resize
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 _SEED_PX = 128
 
 
-def render_page(report: "Report") -> str:
+def render_page(report: "Report", language: Language) -> str:
     def pictures(seed: LotSeed) -> list[bytes]:
         tray, index = report.trays[seed.ref.tray - 1], seed.ref.seed - 1
         cutout = decode_cutout(tray.crops[index])
@@ -32,7 +31,9 @@ def render_page(report: "Report") -> str:
     by_tray: list[list[LotSeed]] = [[] for _ in report.trays]
     for seed in seeds:
         by_tray[seed.ref.tray - 1].append(seed)
-    return _template().render(
+    return _pages().render(
+        "page.html",
+        language,
         report=report,
         lot=report.lot,
         trays=list(zip(report.trays, by_tray, strict=True)),
@@ -43,20 +44,10 @@ def render_page(report: "Report") -> str:
 
 
 @cache
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader(
-            [jinja2.PackageLoader(__package__, "."), jinja2.PackageLoader("herbx_base.web.pages")]
-        ),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals.update(words=wording, rule=rule)
-    environment.filters.update(
-        jpeg=lambda content: f"data:image/jpeg;base64,{base64.b64encode(content).decode()}",
-        time=lambda moment: f"{moment.astimezone(timezone.utc):%Y-%m-%d %H:%M} UTC",
-        percent=lambda share: "–" if share is None else f"{share:.1%}",
-    )
-    return environment.get_template("page.html")
+def _pages() -> Pages:
+    names = {"words": wording, "rule": rule, "NOT_STATED": NOT_STATED}
+    return Pages("herbx_lots.report", ".", names, filters={"jpeg": _data_url})
+
+
+def _data_url(jpeg: bytes) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"

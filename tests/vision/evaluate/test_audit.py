@@ -36,6 +36,9 @@ def test_a_model_trained_on_size_is_flagged(tmp_path):
     assert found.size_alone > 0.9
     assert found.shifts["smaller"].flipped > 0.3
     assert found.flags[0].startswith("size")
+    stored = type(found).model_validate_json(found.model_dump_json())
+    assert tuple(map(str, stored.flag_phrases)) == found.flags
+    assert stored.flag_phrases[0].line("ko").startswith("크기")
 
 
 def test_a_model_that_ignores_size_is_not(tmp_path):

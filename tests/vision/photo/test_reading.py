@@ -162,12 +162,13 @@ def test_a_huge_photo_is_refused_from_its_header(side):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [(b"", "empty"), (b"a shopping list", "not a JPEG"), (None, "No such")]
+    ("content", "cause"),
+    [(b"", "empty"), (b"a shopping list", "not a JPEG"), (None, "does not exist")],
 )
 def test_what_is_no_photo_is_refused_by_name(tmp_path, content, cause):
     if content is not None:
         (tmp_path / "산조인 1.JPG").write_bytes(content)
-    with pytest.raises(RefusedError, match=f"산조인 1.JPG: .*{cause}"):
+    with pytest.raises(RefusedError, match=f"산조인 1.JPG:? .*{cause}"):
         read_photo(tmp_path / "산조인 1.JPG")
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import Phrase, phrase
 from herbx_base.threads import across_cores
 from herbx_protocol.message import Message
 from herbx_protocol.verdicts import Box, Prediction
@@ -22,13 +23,13 @@ _MAX_FLIPPED = 0.05
 _MAX_SIZE_GAP = 0.15
 _MAX_CALIBRATION_ERROR = 0.1
 _CAUSES = {
-    "smaller": "size: at 60% scale",
-    "larger": "size: at 120% scale",
-    "colour_cast": "colour: under another lamp",
-    "blur": "sharpness: slightly blurred",
-    "background": "background: on another tray",
-    "darkened": "darkness: darkened as by roasting",
-    "chipped": "outline: chipped",
+    "smaller": phrase("audit-shift-smaller"),
+    "larger": phrase("audit-shift-larger"),
+    "colour_cast": phrase("audit-shift-colour-cast"),
+    "blur": phrase("audit-shift-blur"),
+    "background": phrase("audit-shift-background"),
+    "darkened": phrase("audit-shift-darkened"),
+    "chipped": phrase("audit-shift-chipped"),
 }
 
 
@@ -51,7 +52,9 @@ class Audit(Message):
     calibration_error: float
     """The mean gap between confidence and accuracy, over ten bins."""
     flags: tuple[str, ...]
-    """What the model seems to lean on. Empty for a sound one."""
+    """What the model seems to lean on, in English. Empty for a sound one."""
+    flag_phrases: tuple[Phrase, ...] = ()
+    """The same, for a reader of any language. An audit that an earlier release stored has none."""
 
     @property
     def worst_size_group(self) -> float:
@@ -67,7 +70,7 @@ def audit(
     model: Model, cutouts: Sequence[Cutout], boxes: Sequence[Box], truths: Sequence[str]
 ) -> Audit:
     if not truths:
-        raise RefusedError("there is no labelled specimen to audit with")
+        raise RefusedError("audit-has-no-seeds")
     truth = np.array(truths)
     predictions = model.classify(cutouts, boxes).predictions
     right = _labels(predictions) == truth
@@ -89,6 +92,7 @@ def audit(
         name: _halves(right[truth == name], areas[truth == name]) for name in sorted(set(truths))
     }
     calibration_error = _calibration_error(predictions, right)
+    flags = _flags(shifts, size_groups, calibration_error)
     return Audit(
         specimens=len(truth),
         accuracy=right.mean(),
@@ -97,7 +101,8 @@ def audit(
         size_groups=size_groups,
         shifts=shifts,
         calibration_error=calibration_error,
-        flags=_flags(shifts, size_groups, calibration_error),
+        flags=tuple(map(str, flags)),
+        flag_phrases=flags,
     )
 
 
@@ -148,16 +153,16 @@ def _flags(
     shifts: dict[str, ShiftResult],
     size_groups: dict[str, dict[str, float]],
     calibration_error: float,
-) -> tuple[str, ...]:
+) -> tuple[Phrase, ...]:
     flags = [
-        f"{_CAUSES[name]}, {each.flipped:.0%} of verdicts flip"
+        phrase("audit-flag-flips", shift=_CAUSES[name], flipped=each.flipped)
         for name, each in shifts.items()
         if each.flipped > _MAX_FLIPPED
     ]
     for name, halves in size_groups.items():
         if max(halves.values()) - min(halves.values()) > _MAX_SIZE_GAP:
             small, large = halves["small"], halves["large"]
-            flags.append(f"size: {small:.0%} of small {name} are right, and {large:.0%} of large")
+            flags.append(phrase("audit-flag-size-gap", label=name, small=small, large=large))
     if calibration_error > _MAX_CALIBRATION_ERROR:
-        flags.append(f"calibration: confidence is {calibration_error:.0%} away from accuracy")
+        flags.append(phrase("audit-flag-calibration", gap=calibration_error))
     return tuple(flags)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -36,8 +37,8 @@ class Evaluation:
     model: Model
     folder: LabelledFolder
     report: Progress = unwatched
-    unreadable: list[str] = field(default_factory=list)
-    """A sentence each, which names the file."""
+    unreadable: dict[Path, RefusedError] = field(default_factory=dict)
+    """Each error names its file."""
     seedless: list[str] = field(default_factory=list)
     """Photos with no whole seed, which no score includes."""
 
@@ -76,13 +77,15 @@ class Evaluation:
         spelling = {folded(name): name for name in classes}
         if len(self.unknown_classes) == len(self.folder.classes):
             raise RefusedError(
-                f"{self.folder.path} holds {', '.join(self.folder.classes)}, but the model knows "
-                f"{', '.join(classes)}: name the class folders after those"
+                "folder-classes-unknown",
+                path=self.folder.path,
+                found=self.folder.classes,
+                known=classes,
             )
         found = in_threads(lambda photo: read_seeds(photo.path), photos)
         for done, (photo, seeds) in enumerate(found, 1):
             if isinstance(seeds, RefusedError):
-                self.unreadable.append(str(seeds))
+                self.unreadable[photo.path] = seeds
             elif not seeds:
                 self.seedless.append(str(photo.path))
             else:

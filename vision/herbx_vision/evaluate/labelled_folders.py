@@ -39,14 +39,14 @@ class LabelledFolder:
     @classmethod
     def read(cls, path: Path) -> "LabelledFolder":
         """List the photos, unread. Raises `RefusedError` unless each lies in a class's folder."""
-        layout = f"arrange the photos as {path / 'CLASS' / '[LOT/]photo'}"
+        layout = path / "CLASS" / "[LOT/]photo"
         if not path.is_dir():
-            raise RefusedError(f"{path} is not a folder: {layout}")
+            raise RefusedError("folder-missing", path=path, layout=layout)
         found = find_photos([path])
         if not found:
-            raise RefusedError(f"{path} holds no photos: {layout}")
+            raise RefusedError("folder-has-no-photos", path=path, layout=layout)
         if loose := [photo.name for photo in found if photo.parent == path]:
-            raise RefusedError(f"no class folder holds {some_of(loose)}: {layout}")
+            raise RefusedError("folder-has-loose-photos", photos=some_of(loose), layout=layout)
         photos = []
         for photo in found:
             label, *lots = photo.relative_to(path).parts[:-1]
@@ -54,7 +54,7 @@ class LabelledFolder:
             photos.append(LabelledPhoto(photo, checked_name(label), lot))
         classes = tuple(sorted({photo.label for photo in photos}))
         if len({folded(name) for name in classes}) < len(classes):
-            raise RefusedError(f"{path} spells one class in two ways, in {classes}: merge them")
+            raise RefusedError("folder-spells-class-twice", path=path, classes=classes)
         return cls(path, tuple(photos), classes, (path / SYNTHETIC_MARKER).is_file())
 
 

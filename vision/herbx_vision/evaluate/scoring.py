@@ -22,7 +22,7 @@ class Classes(Protocol):
 def score(model: Classes, truths: Sequence[str], predictions: Sequence[Prediction]) -> Scores:
     """A true class that the model does not know counts as counterfeit."""
     if not truths:
-        raise RefusedError("there is no labelled specimen to score")
+        raise RefusedError("score-has-no-seeds")
     pairs = list(zip(truths, predictions, strict=True))
     labels = Counter((truth, prediction.label) for truth, prediction in pairs)
     counts = ErrorCounts.of((truth == model.authentic, each.verdict) for truth, each in pairs)

@@ -47,13 +47,8 @@ def _session() -> Any:
     try:
         import rembg
     except ModuleNotFoundError as error:
-        raise UnavailableError(
-            "rembg is missing: in the Herb-X checkout, run pip install '.[edge,rembg]'"
-            " (Python 3.11 or later)"
-        ) from error
+        raise UnavailableError("rembg-missing") from error
     try:
         return rembg.new_session("u2net")
     except OSError as error:
-        raise UnavailableError(
-            "rembg could not fetch its weights: connect once, or put u2net.onnx in $U2NET_HOME"
-        ) from error
+        raise UnavailableError("rembg-has-no-weights") from error

@@ -16,6 +16,8 @@ import numpy as np
 from pydantic import ValidationError
 
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import Phrase, phrase
+from herbx_base.validation import describe
 from herbx_protocol.manifest import BUNDLE_FORMAT, Manifest
 from herbx_vision.arrays import Pixels
 from herbx_vision.model.outputs import INPUT, Outputs
@@ -60,11 +62,11 @@ class Bundle:
     @classmethod
     def open(cls, path: Path) -> "Bundle":
         if path.stat().st_size > MAX_BUNDLE_BYTES:
-            raise BundleError(f"{path} is over the {MAX_BUNDLE_BYTES >> 20} MiB limit of a bundle")
+            raise BundleError("bundle-too-large", path=path, mib=MAX_BUNDLE_BYTES >> 20)
         try:
             return cls.from_bytes(path.read_bytes())
         except BundleError as error:
-            raise BundleError(f"{path}: {error}") from error
+            raise error.about(path) from error
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Bundle":
@@ -73,9 +75,10 @@ class Bundle:
             archive = _open_archive(content)
             manifest = _parse_manifest(archive.read("manifest.json"))
             if sorted(archive.namelist()) != sorted(_MEMBERS):
-                raise ValueError(f"it holds {archive.namelist()[:10]}, not {list(_MEMBERS)}")
+                found = archive.namelist()[:10]
+                raise _damaged(phrase("bundle-members-differ", found=found, expected=_MEMBERS))
             if damaged := archive.testzip():
-                raise ValueError(f"{damaged} fails its checksum")
+                raise _damaged(phrase("bundle-checksum-fails", member=damaged))
             reference = _parse_reference(archive.read("reference.npz"), manifest)
         except (
             zipfile.BadZipFile,
@@ -86,7 +89,7 @@ class Bundle:
             RuntimeError,  # An encrypted member, an unknown compression or endless nesting.
             ValueError,
         ) as error:
-            raise BundleError(f"not a Herb-X bundle, or a damaged one: {error}") from error
+            raise _damaged(error) from error
         return cls(content, hashlib.sha256(content).hexdigest(), manifest, reference)
 
     @classmethod
@@ -120,25 +123,27 @@ class Bundle:
         return self.parts.onnx()
 
 
+def _damaged(cause: Phrase | Exception) -> BundleError:
+    return BundleError("bundle-damaged", cause=cause)
+
+
 def _open_archive(content: bytes) -> zipfile.ZipFile:
     archive = zipfile.ZipFile(io.BytesIO(content))
     if sum(member.file_size for member in archive.infolist()) > MAX_BUNDLE_BYTES:
-        raise ValueError(f"it unpacks to over {MAX_BUNDLE_BYTES >> 20} MiB")
+        raise _damaged(phrase("bundle-unpacks-too-large", mib=MAX_BUNDLE_BYTES >> 20))
     return archive
 
 
 def _parse_manifest(content: bytes) -> Manifest:
     match json.loads(content):
         case {"format": int(found)} if found > BUNDLE_FORMAT:
-            raise BundleError(
-                f"bundle format {found} is newer than this Herb-X reads ({BUNDLE_FORMAT}): "
-                "upgrade Herb-X"
-            )
+            raise BundleError("bundle-newer", found=found, newest=BUNDLE_FORMAT)
     try:
         return Manifest.model_validate_json(content)
     except ValidationError as error:
-        first = error.errors()[0]
-        raise ValueError(f"manifest {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+        raise _damaged(
+            phrase("bundle-manifest-invalid", cause=describe(error.errors()[:1]))
+        ) from error
 
 
 def _parse_reference(content: bytes, manifest: Manifest) -> Reference:
@@ -146,11 +151,11 @@ def _parse_reference(content: bytes, manifest: Manifest) -> Reference:
     with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
         reference = Reference(arrays[INPUT], Outputs(*(arrays[name] for name in Outputs._fields)))
     if not reference.inputs.size:
-        raise ValueError("it has no reference inputs to test a backend with")
+        raise _damaged(phrase("bundle-has-no-reference"))
     side_px, classes = manifest.preprocessing.size_px, len(manifest.classes)
     if (reference.inputs.shape[1:2], reference.outputs.logits.shape[1:]) != (
         (side_px,),
         (classes,),
     ):
-        raise ValueError(f"its graph is not for the manifest's {classes} classes at {side_px} px")
+        raise _damaged(phrase("bundle-graph-differs", classes=classes, side_px=side_px))
     return reference

@@ -40,7 +40,7 @@ def explain(view: View, cutout: Cutout, heatmap: Floats, model: Model | None) ->
     if view == "grad-cam++":
         return overlay(cutout, heatmap)
     if model is None:
-        raise RefusedError(f"{view} needs the model that judged the seed, which is not installed")
+        raise RefusedError("view-needs-model", view=view)
     preprocessing = model.manifest.preprocessing
     image = to_input(cutout, preprocessing)
     if view == "grad-cam":

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from herbx_base.phrases import Phrase
 from herbx_base.threads import across_cores
 from herbx_protocol.manifest import Manifest
 from herbx_protocol.verdicts import Box, Prediction, Reason
@@ -54,7 +55,9 @@ class Model:
         self.manifest: Manifest = bundle.manifest
         self.sha256: str = bundle.sha256
         self.backend: BackendName = selection.name
-        self.backend_reason: str = selection.reason
+        self.backend_phrase: Phrase = selection.reason
+        """Why this backend serves, and not one before it."""
+        self.backend_reason: str = str(selection.reason)
         self._run = selection.backend.run
         self._threads = threads
         self._rule = VerdictRule.of(bundle.manifest)

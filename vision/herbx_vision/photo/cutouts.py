@@ -94,4 +94,4 @@ def decode_cutout(content: bytes) -> Cutout:
             raise ValueError(f"image {image.size} and mask {mask.size}")
         return Cutout(np.asarray(image.convert("RGB")), np.asarray(mask.convert("L")), scale)
     except (OSError, KeyError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise RefusedError(f"not a crop with its mask: {error}") from error
+        raise RefusedError("crop-damaged", cause=error) from error

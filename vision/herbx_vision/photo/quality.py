@@ -41,21 +41,14 @@ def check_frame(frame_rgb: Pixels, specimens: Sequence[Specimen]) -> None:
 
     brightest = max(np.quantile(pixels, 0.99) for pixels in [overview, *colours])
     if brightest < (DARKEST_LEVEL if sample else _BLACK):
-        raise FrameRefusedError(
-            f"the frame is too dark (its brightest parts reach {brightest:.0f} of 255):"
-            " switch on the light or expose for longer"
-        )
+        raise FrameRefusedError("photo-too-dark", level=round(float(brightest)))
     clipped = float(np.median([_clipped(pixels) for pixels in colours or [overview]]))
     if clipped > (CLIPPED_SHARE if sample else 0.995):
         raise FrameRefusedError(
-            f"the frame is blown out ({clipped:.0%} of {'each seed' if sample else 'it'} is"
-            " white): dim the light or shorten the exposure"
+            "photo-seeds-blown-out" if sample else "photo-blown-out", share=clipped
         )
     if sample and (blur := _blur_share(frame_rgb, sample)) > BLUR_SHARE:
-        raise FrameRefusedError(
-            f"the frame is blurred (edges spread over {blur:.1%} of a seed, and the limit is"
-            f" {BLUR_SHARE:.1%}): focus on the seeds, hold the camera still and wipe its lens"
-        )
+        raise FrameRefusedError("photo-blurred", blur=blur, limit=BLUR_SHARE)
 
 
 def _colours(frame_rgb: Pixels, specimen: Specimen) -> Pixels:

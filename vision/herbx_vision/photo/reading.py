@@ -15,7 +15,7 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from herbx_base.errors import RefusedError
+from herbx_base.errors import RefusedError, from_os_error
 from herbx_base.threads import across_cores
 from herbx_vision.arrays import Pixels
 from herbx_vision.photo.files import HEIF_BRANDS, MAX_BYTES
@@ -38,43 +38,55 @@ def read_photo(path: Path) -> Pixels:
     """Raises `RefusedError`, naming the file, if it cannot be read or is not a whole photo."""
     try:
         if (size := path.stat().st_size) > MAX_BYTES:
-            raise RefusedError(f"{path}: {size:,} bytes is past the limit of {MAX_BYTES:,}")
+            raise RefusedError("photo-too-many-bytes", size=size, limit=MAX_BYTES, about=path)
         content = path.read_bytes()
     except OSError as error:
-        raise RefusedError(f"{path}: {error.strerror}") from error
-    return decode_photo(content, str(path))
+        if isinstance(known := from_os_error(error), RefusedError):
+            raise known from error
+        raise RefusedError("photo-unreadable", cause=error.strerror, about=path) from error
+    return decode_photo(content, path)
 
 
-def decode_photo(content: bytes, name: str) -> Pixels:
-    """Raises `RefusedError`, which starts with `name`, unless `content` is a whole photo."""
-    too_large = f"past the limit of {MAX_PIXELS // 10**6} megapixels; save it smaller"
+def decode_photo(content: bytes, name: Path | str | None = None) -> Pixels:
+    """Raises `RefusedError`, with the file's name if it has one, unless it is a whole photo."""
     try:
-        image = Image.open(io.BytesIO(content), formats=_formats(content, name))
+        return _decode(content)
+    except RefusedError as error:
+        if name is None:
+            raise
+        raise error.about(name) from error.__cause__
+
+
+def _decode(content: bytes) -> Pixels:
+    megapixels = MAX_PIXELS // 10**6
+    try:
+        image = Image.open(io.BytesIO(content), formats=_formats(content))
         if image.width * image.height > MAX_PIXELS:
-            raise RefusedError(f"{name}: {image.width} × {image.height} is {too_large}")
+            raise RefusedError(
+                "photo-size-too-large",
+                width=image.width,
+                height=image.height,
+                megapixels=megapixels,
+            )
         if image.mode in ("F", "I"):
-            raise RefusedError(f"{name}: its pixels have no set white; save it with 8 or 16 bits")
+            raise RefusedError("photo-has-no-white")
         return _pixels(image, content)
     except Image.DecompressionBombError as error:
-        raise RefusedError(f"{name}: {too_large}") from error
+        raise RefusedError("photo-too-many-pixels", megapixels=megapixels) from error
     except UnidentifiedImageError as error:
-        unknown = "not a JPEG, PNG, TIFF, BMP, WebP or HEIC photo of 8 or 16 bits"
-        raise RefusedError(f"{name}: {unknown if content else 'the file is empty'}") from error
+        raise RefusedError("photo-format-unknown" if content else "photo-empty") from error
     except _DAMAGE as error:
         cause = " ".join(str(error).split())
-        raise RefusedError(f"{name}: truncated or damaged ({cause}); copy it again") from error
+        raise RefusedError("photo-damaged", cause=cause) from error
 
 
-def _formats(content: bytes, name: str) -> tuple[str, ...]:
+def _formats(content: bytes) -> tuple[str, ...]:
     if content[4:8] != b"ftyp" or content[8:12] not in HEIF_BRANDS:
         return _FORMATS
     try:
         import pillow_heif
     except ModuleNotFoundError as error:
-        raise RefusedError(
-            f"{name}: HEIC needs the `heic` extra: in the Herb-X checkout, run"
-            " pip install '.[heic]', or save the photo as JPEG"
-        ) from error
+        raise RefusedError("photo-needs-heic") from error
     pillow_heif.register_heif_opener()
     return ("HEIF",)
 

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from herbx.home import home
 from herbx.terminal import score_text
-from herbx.terminal.streams import JsonFlag, home, print_json, progress_bars, stderr, stdout
+from herbx.terminal.streams import JsonFlag, error_json, print_json, progress_bars, stderr, stdout
 from herbx_base.errors import RefusedError
+from herbx_base.translation import terminal_language
 
 if TYPE_CHECKING:
     from herbx_protocol.manifest import Scores
@@ -59,8 +61,8 @@ def _evaluation(folder: Path, model_file: Path) -> Iterator["Evaluation"]:
     finally:  # When nothing could be scored, these say why.
         for path in evaluation.seedless:
             stderr.print(f"Not scored: no whole seed was found in {path}")
-        for cause in evaluation.unreadable:
-            stderr.print(f"Not scored: {cause}")
+        for error in evaluation.unreadable.values():
+            stderr.print(f"Not scored: {error.phrase.line(terminal_language())}")
 
 
 def _print_heading(evaluation: "Evaluation", result: "Scores | Audit", as_json: bool) -> None:
@@ -69,10 +71,12 @@ def _print_heading(evaluation: "Evaluation", result: "Scores | Audit", as_json: 
         stderr.print(f"The model knows no class {name}, so its seeds count as counterfeit.")
     if as_json:
         about = {"name": model.manifest.name, "synthetic": model.manifest.synthetic}
+        refused = evaluation.unreadable
         print_json(
             result.model_dump(mode="json")
             | {"model": about | {"sha256": model.sha256}, "photos": len(folder.photos)}
-            | {"seedless": evaluation.seedless, "unreadable": evaluation.unreadable}
+            | {"seedless": evaluation.seedless, "unreadable": [*map(str, refused.values())]}
+            | {"errors": [{"photo": str(path), **error_json(refused[path])} for path in refused]}
         )
     else:
         seeds = f"{result.specimens} {'synthetic ' * folder.synthetic}seeds"
@@ -81,4 +85,4 @@ def _print_heading(evaluation: "Evaluation", result: "Scores | Audit", as_json: 
 
 def _require_all_read(evaluation: "Evaluation") -> None:
     if unread := len(evaluation.unreadable):
-        raise RefusedError(f"{unread} of {len(evaluation.folder.photos)} photos could not be read")
+        raise RefusedError("photos-unreadable", count=unread, photos=len(evaluation.folder.photos))

@@ -1,16 +1,31 @@
 """`herbx inspect`: verdicts on photo files, with no agent and no cloud."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from herbx.photo_files import NOT_STATED, inspect_files, photos_in
+from herbx.home import home
+from herbx.photo_files import inspect_files, judge_as_lot, photos_in
 from herbx.terminal import lot_text
-from herbx.terminal.streams import JsonFlag, home, percent, print_json, print_table, stderr, stdout
+from herbx.terminal.streams import (
+    JsonFlag,
+    error_json,
+    percent,
+    print_error,
+    print_json,
+    print_table,
+    stderr,
+    stdout,
+)
 from herbx_base.errors import RefusedError
+from herbx_base.translation import terminal_language
+from herbx_lots import NOT_STATED
+from herbx_lots.typed_input import lot_details, report_format
 
 if TYPE_CHECKING:
+    from herbx.photo_files import Inspected
     from herbx_vision.model.explain import View
     from herbx_vision.model.inference import Inspection, Model
 
@@ -47,48 +62,55 @@ def inspect(
     from herbx_vision.model.bundle import Bundle
     from herbx_vision.model.inference import Model
 
-    reports = {path: lot_text.report_format(path) for path in report or ()}
+    reports = {path: report_format(path) for path in report or ()}
     views = _views(view, explain)
     photos = photos_in(paths)
     model = Model.load(Bundle.open(model_file), home() / "cache", backend)
     manifest = model.manifest
     if manifest.synthetic:
         stderr.print(f"{manifest.name} is a synthetic model: it says nothing about a real herb")
-    photo_lot = None
+    refusals: list[RefusedError] = []
+
+    def show_each() -> "Iterator[Inspected]":
+        for number, (path, result) in enumerate(inspect_files(model, photos, rembg), 1):
+            if isinstance(result, RefusedError):
+                refusals.append(result)
+                if as_json:
+                    print_json({"photo": str(path), **error_json(result)})
+                if len(photos) > 1:
+                    print_error(result)
+            else:
+                _print_photo(str(path), result[1], model, as_json)
+                if explain:  # Numbered, because photos in different folders may share a name.
+                    _write_views(explain / f"{number:03}-{path.stem[:60]}", views, result[1], model)
+            yield path, result
+
+    shown, finished = show_each(), None
     if reports:
-        from herbx_lots.photo_lot import PhotoLot
-
         typed = {"reference": lot, "supplier": supplier, "inspector": inspector, "sacks": 1}
-        photo_lot = PhotoLot(lot_text.lot_details(limit, claim=manifest.authentic, **typed), model)
-
-    errors = []
-    for number, (path, result) in enumerate(inspect_files(model, photos, rembg), 1):
-        if isinstance(result, RefusedError):
-            errors.append(str(result))
-            if as_json:
-                print_json({"photo": str(path), "error": errors[-1]})
-            if len(photos) > 1:
-                stderr.print(errors[-1])
-            continue
-        frame_rgb, inspection = result
-        _print_photo(str(path), inspection, model, as_json)
-        if explain:  # Numbered, because photos in different folders may share a name.
-            _write_views(explain / f"{number:03}-{path.stem[:60]}", views, inspection, model)
-        if photo_lot:
-            photo_lot.add(str(path), frame_rgb, inspection)
-
-    if photo_lot:
-        for cause in photo_lot.left_out:
+        details = lot_details(limit, claim=manifest.authentic, **typed)
+        try:
+            finished = judge_as_lot(model, details, shown)
+        except RefusedError as error:
+            if error not in refusals:
+                raise
+    for _ in shown:  # Those that no lot has taken.
+        pass
+    if refusals and len(photos) == 1:
+        raise refusals[0]
+    if refusals:
+        raise RefusedError(
+            "lot-has-refused-photos" if reports else "photos-refused",
+            count=len(refusals),
+            photos=len(photos),
+        )
+    if finished:
+        for cause in finished.left_out:
             stderr.print(f"Not counted: {cause}")
-        photo_lot.left_out += errors
-        finished = photo_lot.report()
         for path, form in reports.items():
-            write_durably(path, finished.render(form))
+            write_durably(path, finished.render(form, terminal_language()))
         if not as_json:
             lot_text.print_result(finished.lot)
-    if errors:
-        several = f"{len(errors)} of {len(photos)} photos could not be inspected"
-        raise RefusedError(several if len(photos) > 1 else errors[0])
 
 
 def _views(wanted: list[str] | None, folder: Path | None) -> "list[View]":
@@ -97,9 +119,9 @@ def _views(wanted: list[str] | None, folder: Path | None) -> "list[View]":
     from herbx_vision.model.explain import VIEWS
 
     if folder is None:
-        raise RefusedError("--view needs --explain DIR, the folder to write to")
+        raise RefusedError("view-needs-folder")
     if unknown := set(wanted) - {*VIEWS, "all"}:
-        raise RefusedError(f"no view {unknown.pop()!r}: choose {', '.join(VIEWS)} or all")
+        raise RefusedError("view-unknown", name=unknown.pop(), choices=(*VIEWS, "all"))
     return [view for view in VIEWS if view in wanted or "all" in wanted]
 
 

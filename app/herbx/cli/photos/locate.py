@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from herbx.photo_files import photos_in
-from herbx.terminal.streams import JsonFlag, print_json, stderr, stdout
+from herbx.terminal.streams import JsonFlag, error_json, print_error, print_json, stdout
 from herbx_base.errors import RefusedError
 
 if TYPE_CHECKING:
@@ -38,9 +38,9 @@ def locate(
         name = str(photo)
         if isinstance(seen, RefusedError):
             failed = True
-            stderr.print(f"herbx: {seen}")
+            print_error(seen)
             if as_json:
-                print_json({"photo": name, "error": str(seen)})
+                print_json({"photo": name, **error_json(seen)})
             continue
         width, height, specimens = seen
         if as_json:

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
-from herbx.terminal.streams import JsonFlag, home, print_json, print_table, stderr, stdout
+from herbx.home import home
+from herbx.terminal.streams import JsonFlag, error_json, print_json, print_table, stderr, stdout
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import Phrase
 
 if TYPE_CHECKING:
     from herbx_vision.model.bundle import Bundle
@@ -44,29 +46,34 @@ def bench(
     if photo:
         read_photo(photo)  # So that a refusal names the file, and comes before any engine's build.
     content = photo.read_bytes() if photo else tray_jpeg(50, seed=0)
-    timings, unavailable = [], {}
+    timings, errors = [], {}
     for backend in BACKENDS:
         stderr.print(f"Trying {backend}")
         try:
             timings.append(_time(backend, bundle, cache, content, runs))
         except BackendError as error:
-            unavailable[backend] = str(error).partition(f"{backend}: ")[2] or str(error)
+            wrapped = error.code == "backend-cannot-serve"
+            errors[backend] = BackendError(Phrase(**error.values["cause"])) if wrapped else error
     if as_json:
         about = {"name": bundle.manifest.name, "sha256": bundle.sha256}
         rows = [each._asdict() for each in timings]
-        print_json({"model": about, "runs": runs, "timings": rows, "unavailable": unavailable})
+        print_json(
+            {"model": about, "runs": runs, "timings": rows}
+            | {"unavailable": {name: str(error) for name, error in errors.items()}}
+            | {"errors": {name: error_json(error) for name, error in errors.items()}}
+        )
     else:
         header = ("Backend", "Seeds", "Load, ms", "Classify, ms", "Whole photo, ms")
         print_table(header, ((*each[:2], *(f"{ms:,.0f}" for ms in each[2:])) for each in timings))
-        for name, cause in unavailable.items():
+        for name, cause in errors.items():
             stdout.print(f"Not timed, {name}: {cause}")
     if not timings:
-        raise RefusedError(f"no backend here can run {bundle.manifest.name}")
+        raise RefusedError("bench-has-no-backend", model=bundle.manifest.name)
 
 
 def _newest_bundle(folder: Path) -> Path:
     if not (bundles := list(folder.glob("*.herbx"))):
-        raise RefusedError(f"there is no bundle in {folder}: name one with --model FILE.herbx")
+        raise RefusedError("bench-has-no-bundle", folder=folder)
     return max(bundles, key=lambda path: path.stat().st_mtime)
 
 
@@ -77,12 +84,12 @@ def _time(backend: str, bundle: "Bundle", cache: Path, content: bytes, runs: int
     started_s = time.perf_counter()
     model = Model.load(bundle, cache, backend)
     load_ms = (time.perf_counter() - started_s) * 1000
-    if not (seeds := len(model.inspect(decode_photo(content, "the photo")).predictions)):
-        raise RefusedError("the photo has no seeds, so no backend would run: choose a full tray")
+    if not (seeds := len(model.inspect(decode_photo(content)).predictions)):
+        raise RefusedError("bench-has-no-seeds")
     classify_ms, photo_ms = [], []
     for _ in range(runs):
         started_s = time.perf_counter()
-        classify_ms.append(model.inspect(decode_photo(content, "the photo")).classify_ms)
+        classify_ms.append(model.inspect(decode_photo(content)).classify_ms)
         photo_ms.append((time.perf_counter() - started_s) * 1000)
     medians = (load_ms, statistics.median(classify_ms), statistics.median(photo_ms))
     return Timing(backend, seeds, *(round(each, 2) for each in medians))

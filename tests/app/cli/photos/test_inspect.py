@@ -2,11 +2,12 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter
 
-from herbx.terminal.lot_text import parse_limit
 from herbx_base.errors import RefusedError
+from herbx_lots.typed_input import parse_limit
 from herbx_vision.model.explain import VIEWS
 from tests.support.bundles import colour_bundle, tray
 
@@ -31,6 +32,8 @@ def test_json_has_a_line_a_photo_and_a_bad_photo_stops_no_other(inspect, tmp_pat
     bad, good = map(json.loads, done.stdout.splitlines())
     assert done.returncode == 1
     assert (bad["photo"], "not a JPEG" in bad["error"]) == ("photos/a.jpg", True)
+    assert (bad["code"], bad["retry"]) == ("photo-format-unknown", False)
+    assert bad["values"] == {"about": "photos/a.jpg"}
     assert (good["photo"], good["width"], good["height"]) == ("photos/산조인.png", 450, 450)
     assert sorted((each["verdict"], each["reason"]) for each in good["specimens"]) == [
         *[("authentic", None)] * 3,
@@ -50,6 +53,27 @@ def test_a_report_counts_each_tray_once(inspect, tmp_path):
     assert report["lot"]["decision"]["tally"]["authentic"] == 40
     assert "b.png: the same tray as photos/a.png" in (tmp_path / "r.html").read_text()
     assert len(report["left_out"]) == 2
+
+
+def test_one_refused_photo_refuses_the_lot_and_each_photo_is_still_shown(inspect, tmp_path):
+    blurred = np.asarray(Image.fromarray(tray(0, 9)).filter(ImageFilter.GaussianBlur(6)))
+    frames = {"a": tray(40, 0), "b": blurred, "c": tray(40, 0, seed=1)}
+    done = inspect("--report", "r.html", "--report", "r.csv", "--limit", "20%", **frames)
+    assert (done.returncode, list(tmp_path.glob("r.*"))) == (1, [])
+    assert [line.partition(":")[0] for line in done.stdout.splitlines()] == [
+        "photos/a.png",
+        "photos/c.png",
+    ]
+    assert "b.png: the frame is blurred" in done.stderr
+    assert "no report was written" in done.stderr
+
+
+def test_the_report_and_errors_follow_the_terminals_language(inspect, tmp_path, monkeypatch):
+    monkeypatch.setenv("HERBX_LANGUAGE", "ko")
+    assert inspect("--report", "r.html", "--limit", "20%", a=tray(40, 0)).returncode == 0
+    assert "<strong>적합</strong>" in (tmp_path / "r.html").read_text("utf-8")
+    (tmp_path / "photos" / "b.jpg").touch()
+    assert "b.jpg: 빈 파일입니다" in inspect().stderr
 
 
 def test_every_view_is_drawn_on_request(inspect, tmp_path):

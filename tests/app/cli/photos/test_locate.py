@@ -17,7 +17,7 @@ def test_a_bad_photo_gets_an_error_line_and_the_others_are_still_done(tmp_path):
     result = CliRunner().invoke(app, ["locate", str(tmp_path), "--json"])
     bad, good = map(json.loads, result.stdout.splitlines())
     assert result.exit_code == 1
-    assert set(bad) == {"photo", "error"}
+    assert set(bad) == {"photo", "error", "code", "values", "retry"}
     assert "a.jpg: truncated" in result.stderr
     assert good == {
         "photo": str(tmp_path / "산조인 [1].jpg"),

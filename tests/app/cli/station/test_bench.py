@@ -23,6 +23,8 @@ def test_each_backend_is_timed_or_excused(tmp_path):
         "tensorrt",
     ]
     assert all(result["unavailable"].values())
+    assert result["errors"].keys() == result["unavailable"].keys()
+    assert all(each["code"] != "backend-cannot-serve" for each in result["errors"].values())
     cpu = timed["onnxruntime-cpu"]
     assert cpu["seeds"] == 7
     assert 0 < cpu["classify_ms"] < cpu["photo_ms"]

@@ -24,7 +24,7 @@ class Cuda:
     def call(self, function: str, *arguments: object) -> Any:
         status, *results = getattr(self.runtime, function)(*arguments)
         if status != self.runtime.cudaError_t.cudaSuccess:
-            raise BackendError(f"{function} failed with {status.name}")
+            raise BackendError("cuda-call-failed", function=function, status=status.name)
         return results[0] if results else None
 
     def describe(self) -> str:

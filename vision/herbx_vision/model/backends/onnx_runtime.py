@@ -23,7 +23,7 @@ class OnnxRuntime:
 
     def __init__(self, graph: bytes, *, cuda: bool = False, threads: int | None = None) -> None:
         if cuda and _CUDA not in ort.get_available_providers():
-            raise BackendError("this ONNX Runtime has no CUDA provider")
+            raise BackendError("onnx-has-no-cuda")
         options = ort.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 4  # Failures are raised instead.
@@ -36,9 +36,9 @@ class OnnxRuntime:
                 graph, options, [_CUDA if cuda else "CPUExecutionProvider"], enable_fallback=False
             )
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
-            raise BackendError(f"ONNX Runtime cannot load the graph: {error}") from error
+            raise BackendError("onnx-cannot-load", cause=_one_line(error)) from error
         if cuda and _CUDA not in self._session.get_providers():
-            raise BackendError("the CUDA provider did not start: check the driver, CUDA and cuDNN")
+            raise BackendError("onnx-cuda-did-not-start")
         self._cuda = cuda
         self._workers = ThreadPoolExecutor(1 if cuda else threads or CORES, "onnxruntime")
 
@@ -51,4 +51,8 @@ class OnnxRuntime:
         try:
             return Outputs(*self._session.run(list(Outputs._fields), {INPUT: inputs}))
         except Exception as error:
-            raise BackendError(f"ONNX Runtime cannot run the graph: {error}") from error
+            raise BackendError("onnx-cannot-run", cause=_one_line(error)) from error
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())

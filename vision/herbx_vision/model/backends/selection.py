@@ -8,6 +8,7 @@ from typing import get_args
 import numpy as np
 
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import Phrase, phrase, some_of
 from herbx_vision.model.backends import Backend, BackendError, BackendName
 from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
 from herbx_vision.model.backends.tensorrt import open_tensorrt
@@ -25,24 +26,29 @@ _CPU_TOLERANCE = 0.005
 class Selection:
     backend: Backend
     name: BackendName
-    reason: str
+    reason: Phrase
 
 
 def select_backend(bundle: Bundle, cache_dir: Path, wanted: str, threads: int | None) -> Selection:
-    """`wanted` is one of `BACKENDS`, or `auto` to try them in turn."""
+    """`wanted` is `auto`, to try them in turn, or one backend, whose failure is a `cause`."""
     if wanted not in ("auto", *BACKENDS):
-        raise RefusedError(f"no backend {wanted!r}: choose auto, {', '.join(BACKENDS)}")
-    failures: list[str] = []
+        raise RefusedError("backend-unknown", name=wanted, choices=("auto", *BACKENDS))
+    failures: list[Phrase] = []
     for name in BACKENDS:
-        if wanted in ("auto", name):
-            try:
-                backend = _open(name, bundle, cache_dir, threads)
-            except BackendError as error:
-                failures.append(f"{name}: {' '.join(str(error).split())}")
-            else:
-                chosen = "first choice" if wanted == "auto" else "asked for by name"
-                return Selection(backend, name, "; ".join(failures) or chosen)
-    raise BackendError(f"no backend can serve {bundle.manifest.name}: {'; '.join(failures)}")
+        if wanted not in ("auto", name):
+            continue
+        try:
+            backend = _open(name, bundle, cache_dir, threads)
+        except BackendError as error:
+            if wanted == name:
+                raise BackendError(
+                    "backend-cannot-serve", backend=name, model=bundle.manifest.name, cause=error
+                ) from error
+            failures.append(phrase("backend-passed-over", backend=name, cause=error))
+        else:
+            chosen = phrase("backend-first-choice" if wanted == "auto" else "backend-asked-for")
+            return Selection(backend, name, some_of(failures) if failures else chosen)
+    raise BackendError("backends-cannot-serve", model=bundle.manifest.name, causes=failures)
 
 
 def self_test(backend: Backend, reference: Reference, tolerance: float) -> None:
@@ -50,10 +56,15 @@ def self_test(backend: Backend, reference: Reference, tolerance: float) -> None:
     outputs = backend.run(reference.inputs)
     for name, got, expected in zip(Outputs._fields, outputs, reference.outputs, strict=True):
         if got.shape != expected.shape:
-            raise BackendError(f"self-test failed: {name} is {got.shape}, not {expected.shape}")
+            raise BackendError(
+                "self-test-shape-differs",
+                output=name,
+                found=str(got.shape),
+                expected=str(expected.shape),
+            )
         error = np.abs(got - expected).max() / max(np.abs(expected).max(), 1.0)
         if not error <= tolerance:  # Also true of NaN.
-            raise BackendError(f"self-test failed: {name} is off by {error:.1%}")
+            raise BackendError("self-test-differs", output=name, gap=f"{error:.1%}")
 
 
 def _open(name: BackendName, bundle: Bundle, cache_dir: Path, threads: int | None) -> Backend:

@@ -53,7 +53,7 @@ def open_tensorrt(bundle: Bundle, cache_dir: Path, check: Callable[[Backend], No
     # A build takes minutes, so one that gave wrong answers is not repeated at every start.
     rejected = path.with_suffix(".rejected")
     if rejected.exists():
-        raise BackendError(f"{rejected.read_text()} (delete {rejected} to build again)")
+        raise BackendError("tensorrt-engine-rejected", cause=rejected.read_text(), path=rejected)
     path.parent.mkdir(parents=True, exist_ok=True)
     _run_builder([str(path.absolute())], bundle.parts.onnx(half=True), _BUILD_TIMEOUT_S)
     backend = TensorRT(path.read_bytes())
@@ -78,17 +78,17 @@ class TensorRT:
         self._engine = self._runtime.deserialize_cuda_engine(engine)
         self._context = self._engine and self._engine.create_execution_context()
         if not self._context:
-            raise BackendError("TensorRT cannot load the engine")
+            raise BackendError("tensorrt-cannot-load")
         self._input = self._bind(INPUT, np.uint8)
         self._outputs = [self._bind(name, np.float32) for name in Outputs._fields]
 
     def _bind(self, name: str, dtype: type[np.generic]) -> Buffer:
         shape = (MAX_BATCH, *tuple(self._engine.get_tensor_shape(name))[1:])
         if min(shape) < 1:
-            raise BackendError(f"the engine's {name} has no fixed size: {shape}")
+            raise BackendError("tensorrt-size-not-fixed", tensor=name, shape=str(shape))
         buffer = Buffer(self._cuda, shape, dtype)
         if not self._context.set_tensor_address(name, buffer.address):
-            raise BackendError(f"the engine has no tensor {name}")
+            raise BackendError("tensorrt-tensor-missing", tensor=name)
         return buffer
 
     def run(self, inputs: Pixels) -> Outputs:
@@ -99,11 +99,11 @@ class TensorRT:
     def _run_batch(self, inputs: Pixels) -> Outputs:
         rows = len(inputs)
         if not self._context.set_input_shape(INPUT, inputs.shape):
-            raise BackendError(f"the engine takes no input of shape {inputs.shape}")
+            raise BackendError("tensorrt-shape-refused", shape=str(inputs.shape))
         self._input.host[:rows] = inputs
         self._input.upload(rows)
         if not self._context.execute_async_v3(int(self._cuda.stream)):
-            raise BackendError("TensorRT could not run the engine")
+            raise BackendError("tensorrt-cannot-run")
         for buffer in self._outputs:
             buffer.download(rows)
         self._cuda.call("cudaStreamSynchronize", self._cuda.stream)
@@ -113,7 +113,7 @@ class TensorRT:
 @functools.cache
 def _probe() -> str:
     if importlib.util.find_spec("tensorrt") is None:
-        raise BackendError("TensorRT is not installed")
+        raise BackendError("tensorrt-missing")
     return _run_builder([], b"", _PROBE_TIMEOUT_S).splitlines()[-1]
 
 
@@ -123,8 +123,9 @@ def _run_builder(arguments: list[str], graph: bytes, timeout_s: float) -> str:
         # `-m` imports from the working folder first, which may hold anybody's files.
         done = subprocess.run(command, input=graph, capture_output=True, timeout=timeout_s, cwd="/")
     except subprocess.TimeoutExpired as error:
-        raise BackendError(f"TensorRT gave no answer in {timeout_s} s") from error
+        raise BackendError("tensorrt-timed-out", seconds=timeout_s) from error
     if done.returncode:
-        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise BackendError(said or f"TensorRT crashed with status {done.returncode}")
+        if said := done.stderr.decode(errors="replace").strip().rpartition("\n")[2]:
+            raise BackendError("tensorrt-builder-failed", cause=said)
+        raise BackendError("tensorrt-crashed", status=done.returncode)
     return done.stdout.decode()

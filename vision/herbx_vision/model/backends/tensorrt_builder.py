@@ -3,8 +3,8 @@
 TensorRT can crash outright without a driver, and a build holds gigabytes for up to ten minutes.
 Neither may touch the process that is serving inspections.
 
-    python -m herbx_vision.model.backends.tensorrt_builder            print the hardware profile
-    python -m herbx_vision.model.backends.tensorrt_builder ENGINE     build from ONNX on standard input
+    python -m herbx_vision.model.backends.tensorrt_builder          print the hardware profile
+    python -m herbx_vision.model.backends.tensorrt_builder ENGINE   build from ONNX on stdin
 """
 
 import platform
@@ -30,7 +30,7 @@ def build_engine(trt: ModuleType, graph: bytes) -> bytes:
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, logger)
     if not parser.parse(graph):
-        raise BackendError(f"TensorRT cannot parse the graph: {parser.get_error(0)}")
+        raise BackendError("tensorrt-cannot-parse", cause=parser.get_error(0))
     crop_shape = tuple(network.get_input(0).shape)[1:]
     profile = builder.create_optimization_profile()
     profile.set_shape(INPUT, (1, *crop_shape), (MAX_BATCH, *crop_shape), (MAX_BATCH, *crop_shape))
@@ -38,7 +38,7 @@ def build_engine(trt: ModuleType, graph: bytes) -> bytes:
     config.add_optimization_profile(profile)
     engine = builder.build_serialized_network(network, config)
     if engine is None:
-        raise BackendError("TensorRT could not build an engine; the GPU may be short of memory")
+        raise BackendError("tensorrt-cannot-build")
     return bytes(engine)
 
 
