@@ -28,6 +28,8 @@ from herbx_store.schema.releases import model_versions
 from herbx_store.store import Store
 
 _FOLDERS = ("keys", "mlflow")
+_JOURNALS = ("*.db-wal", "*.db-shm", "*.db-journal")
+_LOCKS = (".lock", "lock")
 _STAMP = "%Y%m%dT%H%M%S.%fZ"
 
 
@@ -133,10 +135,8 @@ def _open(database: Path, folder: Path) -> Store:
 
 def _copy(source: Path, target: Path) -> None:
     if source.is_dir():
-        passing = shutil.ignore_patterns(
-            "*.db-wal", "*.db-shm", "*.db-journal", "*.pending", "*.lock"
-        )
-        shutil.copytree(source, target, ignore=passing, copy_function=_copy_file)
+        left_out = shutil.ignore_patterns(*_JOURNALS, *_LOCKS, "*.pending")
+        shutil.copytree(source, target, ignore=left_out, copy_function=_copy_file)
     elif source.exists():
         shutil.copy2(source, target)
 

@@ -49,7 +49,9 @@ def test_a_killed_service_holds_nothing(cloud, tmp_path):
 def test_a_backup_holds_no_lock_file(cloud, tmp_path):
     cloud.certify_server()
     (cloud.folder / "keys/identity/.lock").touch()
+    (cloud.folder / "mlflow").mkdir()
+    (cloud.folder / "mlflow/lock").touch()
     with cloud.in_use():
         copied = {path.name for path in back_up(cloud, tmp_path / "backups").rglob("*")}
     assert "ca.pem" in copied
-    assert not copied & {".lock", ".in-use"}
+    assert not copied & {".lock", "lock", ".in-use"}

@@ -81,11 +81,12 @@ def download_report(
     """A lot's report: `html` in your language or in `language`, `json`, or `csv` by seed."""
     stored = search.find(cloud.store, lot_id)
     recalled = stored.record.model.sha256 in cloud.registry.recalled()
-    made = report(cloud.store, stored, pictures=form == "html", recalled=recalled)
+    language = language or language_of(request)
+    made = report(
+        cloud.store, stored, pictures=form == "html", recalled=recalled, language=language
+    )
     headers = {
         "Content-Security-Policy": _REPORT_POLICY,
         "Content-Disposition": f'inline; filename="lot-{lot_id[:8]}.{form}"',
     }
-    return Response(
-        made.render(form, language or language_of(request)), 200, headers, MEDIA_TYPES[form]
-    )
+    return Response(made.render(form, language), 200, headers, MEDIA_TYPES[form])

@@ -14,7 +14,7 @@ from herbx_base.validation import describe
 from herbx_cloud.fleet.station_words import with_sound_phrases
 from herbx_cloud.fleet.upload_quota import added_today
 from herbx_cloud.labelling import intake
-from herbx_protocol.packets import size_refusal
+from herbx_protocol.packets import MAX_PACKET_BYTES
 from herbx_protocol.status import HEARTBEAT_S, DeviceStatus
 from herbx_store.schema import records
 from herbx_store.schema.base import now
@@ -80,14 +80,15 @@ def record_statuses(store: Store, latest: Mapping[str, bytes]) -> None:
 
 def _read_status(content: bytes) -> DeviceStatus:
     """One that cannot be read replaces the last too, which would otherwise pass for current."""
-    cause: object = size_refusal(content)
-    if cause is None:
+    if len(content) > MAX_PACKET_BYTES:
+        cause = phrase("packet-oversized", size=len(content), limit=MAX_PACKET_BYTES)
+    else:
         try:
             return with_sound_phrases(DeviceStatus.model_validate_json(content))
         except ValidationError as error:
             cause = describe(error.errors()[:1])
         except NewerFormatError as error:
-            cause = error
+            cause = error.phrase
     said = phrase("device-status-unreadable", cause=cause)
     return with_sound_phrases(
         DeviceStatus(agent_version="unknown", warnings=(str(said)[:250],), warning_phrases=(said,))

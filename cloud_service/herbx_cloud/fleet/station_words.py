@@ -5,8 +5,8 @@ A station may be newer than the cloud, or faulty, so its phrases are checked bef
 
 import json
 
-from herbx_base.errors import verbatim
 from herbx_base.phrases import Phrase
+from herbx_protocol.plan import said
 from herbx_protocol.status import DeviceStatus
 
 _MOST_CHARACTERS = 4000
@@ -15,39 +15,33 @@ _MOST_NESTED = 8
 
 
 def with_sound_phrases(status: DeviceStatus) -> DeviceStatus:
-    """Each phrase that cannot be put into words gives way to the note beside it."""
-    warnings = tuple(
-        said if _is_sound(said) else verbatim(note)
-        for note, said in zip(status.warnings, _warning_phrases(status), strict=True)
-    )
+    """Without those that cannot be put into words, which leaves the notes beside them."""
+    warnings = tuple(map(_if_sound, status.warning_phrases))
     failures = tuple(
-        each if _is_sound(each.phrase) else each.model_copy(update={"phrase": None})
+        each.model_copy(update={"phrase": _if_sound(each.phrase)})
         for each in status.releases.failures
     )
-    releases = status.releases.model_copy(update={"failures": failures})
+    checked = {"failures": failures, "update_phrase": _if_sound(status.releases.update_phrase)}
+    releases = status.releases.model_copy(update=checked)
     return status.model_copy(update={"warning_phrases": warnings, "releases": releases})
 
 
 def troubles(status: DeviceStatus) -> list[Phrase]:
     """A stored status's warnings, its trouble with updates, and the bundles that it set aside."""
-    releases = status.releases
+    releases, coded = status.releases, status.warning_phrases
+    if len(coded) != len(status.warnings):
+        coded = (None,) * len(status.warnings)
     return [
-        *_warning_phrases(status),
-        *([verbatim(releases.update_error)] if releases.update_error else []),
-        *(each.phrase or verbatim(each.cause) for each in releases.failures),
+        *map(said, coded, status.warnings),
+        *([said(releases.update_phrase, releases.update_error)] if releases.update_error else []),
+        *(each.cause_said for each in releases.failures),
     ]
 
 
-def _warning_phrases(status: DeviceStatus) -> tuple[Phrase, ...]:
-    if len(status.warning_phrases) == len(status.warnings):
-        return status.warning_phrases
-    return tuple(map(verbatim, status.warnings))
-
-
-def _is_sound(said: Phrase | None) -> bool:
-    if said is None or len(json.dumps(said.to_json(), ensure_ascii=False)) > _MOST_CHARACTERS:
-        return False
-    return _can_be_worded(said.to_json(), _MOST_NESTED)
+def _if_sound(coded: Phrase | None) -> Phrase | None:
+    if coded is None or len(json.dumps(coded.values, ensure_ascii=False)) > _MOST_CHARACTERS:
+        return None
+    return coded if _can_be_worded(coded.to_json(), _MOST_NESTED) else None
 
 
 def _can_be_worded(value: object, depth: int) -> bool:
@@ -56,10 +50,10 @@ def _can_be_worded(value: object, depth: int) -> bool:
 
     match value:
         case {"code": str(code), "values": dict(values), **others} if not others:
-            said = Phrase(code, values)
-            if not (said.known and holds_only_such([*values, *values.values()])):
+            coded = Phrase(code, values)
+            if not (coded.known and holds_only_such([*values, *values.values()])):
                 return False
-            return code not in str(said).split(": ")  # As when a value is missing.
+            return code not in str(coded).split(": ")  # As when a value is missing.
         case {"time": str(moment), **others} if not others:
             return moment.isprintable()
         case list():

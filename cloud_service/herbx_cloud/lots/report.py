@@ -8,7 +8,8 @@ from PIL import Image
 from sqlalchemy import select
 
 from herbx_base.errors import RefusedError
-from herbx_base.phrases import Phrase, phrase
+from herbx_base.phrases import phrase
+from herbx_base.translation import Language
 from herbx_cloud.lots.search import StoredLot
 from herbx_lots.report import Report
 from herbx_lots.report.evidence import Evidence, tray_picture
@@ -39,14 +40,16 @@ def tray_records(store: Store, lot: LotRecord) -> list[TrayRecord]:
     return [TrayRecord(**headers[i].record | {"specimens": found[i]}) for i in ids]
 
 
-def report(store: Store, lot: StoredLot, *, pictures: bool, recalled: bool) -> Report:
+def report(
+    store: Store, lot: StoredLot, *, pictures: bool, recalled: bool, language: Language = "en"
+) -> Report:
     def evidence(record: TrayRecord) -> Evidence:
         query = select(*crops.c[Place._fields]).filter_by(tray_id=record.id).order_by("position")
         with store.read() as connection:
             places = list(map(Place._make, connection.execute(query)))
         if len(places) != len(record.specimens):
             raise RefusedError("lot-trays-not-arrived")
-        picture, caption = _picture(store, record) if pictures else (b"", None)
+        picture, caption = _picture(store, record, language) if pictures else (b"", None)
         return Evidence(record, picture, read_places(store.objects, places), None, caption)
 
     with ThreadPoolExecutor(4) as threads:
@@ -54,7 +57,7 @@ def report(store: Store, lot: StoredLot, *, pictures: bool, recalled: bool) -> R
     return Report(lot.record, found, f"{lot.site} ({lot.device_id})", now(), recalled=recalled)
 
 
-def _picture(store: Store, tray: TrayRecord) -> tuple[bytes, Phrase | None]:
+def _picture(store: Store, tray: TrayRecord, language: Language) -> tuple[bytes, str | None]:
     """With no readable frame, plain grey and a caption: frames travel last, if at all."""
     try:
         frame = Image.open(io.BytesIO(read_frame(store, tray.id)), formats=["JPEG"])
@@ -62,4 +65,4 @@ def _picture(store: Store, tray: TrayRecord) -> tuple[bytes, Phrase | None]:
         return tray_picture(np.asarray(frame.convert("RGB")), len(tray.specimens)), None
     except (MissingObjectError, OSError, Image.DecompressionBombError):
         grey = np.full((8, 8, 3), 230, np.uint8)
-        return tray_picture(grey, 0), phrase("tray-photo-not-in-cloud")
+        return tray_picture(grey, 0), phrase("tray-photo-not-in-cloud").line(language)

@@ -7,7 +7,7 @@ from herbx_cloud.fleet.drift import watch
 from herbx_cloud.fleet.drift.rule import Seen, assess
 from herbx_vision.locate.locator import locate
 from herbx_vision.photo.conditions import measure
-from tests.support.cloud import admit
+from tests.support.cloud import admit, new_cloud
 from tests.support.light_box import LightBox, conditions_of
 from tests.support.review import said, send_tray
 
@@ -60,7 +60,8 @@ def test_any_frame_can_be_measured(shape):
     assert measure(np.zeros(shape, np.uint8), []) is None
 
 
-def test_an_alert_follows_the_trays_and_ends_with_a_new_baseline(cloud):
+def test_an_alert_follows_the_trays_and_ends_with_a_new_baseline(tmp_path):
+    cloud = new_cloud(tmp_path)
     store, device = cloud.store, admit(cloud.store)
 
     def send(name, trays):

@@ -58,8 +58,9 @@ def test_a_token_enrols_once_and_pins_the_signing_root(cloud, tmp_path):
     assert (station.site, station.tuf_root) == ("부산 세관", cloud.registry.root_bytes())
     assert station.http.get(TIMESTAMP).status_code == 200
     assert {stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "first").iterdir()} == {0o600}
-    with pytest.raises(RefusedError, match="used already"):
+    with pytest.raises(RefusedError, match="used already") as raised:
         Identity.enrol(text, tmp_path / "second")
+    assert raised.value.code == "enrolment-token-used"
 
 
 def test_a_refusal_is_plain_text_unless_json_is_asked_for(anonymous):

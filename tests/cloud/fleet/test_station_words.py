@@ -9,6 +9,7 @@ from tests.support.cloud import admit, new_cloud
 from tests.support.console import client
 from tests.support.services import new_database
 
+NOTES = ["its note", "it failed", "no update"]
 SOUND = phrase("frame-not-arrived", tray="<b>").to_json()
 
 
@@ -43,17 +44,21 @@ def test_a_stations_troubles_are_in_the_readers_language_or_else_in_its_own_word
             "agent_version": "1",
             "warnings": ["its note"],
             "warning_phrases": warning_phrases,
-            "releases": {"failures": [failure | {"phrase": failure_phrase}]},
+            "releases": {
+                "failures": [failure | {"phrase": failure_phrase}],
+                "update_error": "no update",
+                "update_phrase": failure_phrase,
+            },
         }
         record_statuses(cloud.store, {device: json.dumps(status).encode()})
         return http.get(f"/fleet/{device}", headers={"accept-language": "ko"}).text
 
     shown = page([SOUND], nested(2))
-    assert shown.count("트레이 &lt;b&gt;의 사진이 아직 도착하지 않았습니다") == 2
-    assert ("its note" in shown, "it failed" in shown) == (False, False)
+    assert shown.count("트레이 &lt;b&gt;의 사진이 아직 도착하지 않았습니다") == 3
+    assert [note for note in NOTES if note in shown] == []
     for phrases in ([], None), ([SOUND, SOUND], None), *(([each], each) for each in UNSOUND):
         shown = page(*phrases)
-        assert ("its note" in shown, "it failed" in shown) == (True, True), phrases
+        assert [note for note in NOTES if note in shown] == NOTES, phrases
 
     record_statuses(cloud.store, {device: b"{"})
     shown = http.get(f"/fleet/{device}", headers={"accept-language": "ko"}).text

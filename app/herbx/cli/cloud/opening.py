@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from herbx.terminal.streams import home, stderr
 from herbx_base.errors import RefusedError
+from herbx_base.translation import terminal_language
 
 if TYPE_CHECKING:
     from herbx_cloud.cloud import Cloud
@@ -26,5 +27,5 @@ def cloud_for_releases() -> "Cloud":
     """Whoever works on releases is told when their signatures are about to expire."""
     cloud = existing_cloud()
     if warning := cloud.registry.expiry_warning():
-        stderr.print(f"herbx: warning: {warning}")
+        stderr.print(f"herbx: warning: {warning.line(terminal_language())}")
     return cloud
