@@ -5,10 +5,13 @@ writes the plan can choose among approved bundles and nothing else.
 """
 
 import hashlib
-from typing import Literal, NamedTuple
+import json
+from typing import Annotated, Literal, NamedTuple
 
-from pydantic import Field, NonNegativeInt
+from pydantic import AfterValidator, Field, NonNegativeInt
 
+from herbx_base.errors import verbatim
+from herbx_base.phrases import Phrase, phrase
 from herbx_protocol.manifest import BUNDLE_FORMAT
 from herbx_protocol.message import Id, Message, Name, Note, Sha256, Versioned
 from herbx_protocol.trays import ModelRef
@@ -16,6 +19,22 @@ from herbx_protocol.trays import ModelRef
 METADATA_ROUTE = "/releases/metadata/"
 TARGETS_ROUTE = "/releases/targets/"
 PLAN_TARGET = "plan/fleet.json"
+_MOST_NESTED = 40
+
+
+def said(coded: Phrase | None, english: str) -> Phrase:
+    """Text that was stored or sent, in the best form that this release has words for."""
+    return coded if coded and coded.known else verbatim(english)
+
+
+def _storable(coded: Phrase | None) -> Phrase | None:
+    """The cloud keeps a station's phrase in PostgreSQL and in the ledger. One that either could
+    not read back is dropped, which leaves its English."""
+    text = json.dumps(coded and coded.values, default=str)
+    return None if "\\u0000" in text or text.count("{") + text.count("[") > _MOST_NESTED else coded
+
+
+Reported = Annotated[Phrase | None, AfterValidator(_storable)]
 
 
 def bundle_target(sha256: str) -> str:
@@ -60,7 +79,7 @@ class ModelPlan(Message):
     """Former stable versions, newest first: the only ones that a station may fall back on."""
     trial: Trial | None = None
     pins: dict[str, Sha256] = Field(default_factory=dict)
-    """By device id, the bundle that it serves whatever else the plan says."""
+    """Version pins: by device id, the bundle that it serves whatever else the plan says."""
     attempt: NonNegativeInt = 0
     """Changes with each rollout, so that stations try again a bundle that once failed."""
 
@@ -81,7 +100,7 @@ class ModelPlan(Message):
 class Plan(Versioned):
     """One for the whole fleet."""
 
-    called = "the release plan"
+    called = phrase("called-plan")
 
     serial: NonNegativeInt = 0
     """Rises with each change."""
@@ -105,6 +124,12 @@ class Failure(Message):
     sha256: Sha256
     attempt: NonNegativeInt
     cause: Note
+    phrase: Reported = None
+    """The cause as a code. A station of the first release sends none."""
+
+    @property
+    def cause_said(self) -> Phrase:
+        return said(self.phrase, self.cause)
 
 
 class LotComparison(Message):
@@ -144,3 +169,5 @@ class ReleaseStatus(Message):
     """Every recall that this station has heard of, which a restored cloud may have forgotten."""
     update_error: Note | None = None
     """Why the last check for updates failed. None if it worked."""
+    update_phrase: Reported = None
+    """`update_error` as a code."""

@@ -9,12 +9,13 @@ from sqlalchemy import select
 from tuf.api.metadata import TargetFile, Targets
 
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import Phrase, phrase
 from herbx_protocol.plan import bundle_target, engine_target
 from herbx_protocol.trays import ModelRef
 from herbx_registry.rollout.steps import recall
 from herbx_registry.signing.keys import KeyRole
 from herbx_registry.signing.ledger import Entry, Sealed, verify
-from herbx_registry.signing.publication import NO_KEYS, Publication, changing
+from herbx_registry.signing.publication import Publication, changing
 from herbx_registry.versions.gates import Gate
 from herbx_registry.versions.records import Version, VersionRecords
 from herbx_store.restores import on_hold
@@ -31,7 +32,7 @@ class Registry(VersionRecords):
 
     def changing(self, even_if_held: bool = False) -> AbstractContextManager[Publication]:
         if not even_if_held and self.held():
-            raise RefusedError("releases are on hold after a restore: run herbx cloud resume")
+            raise RefusedError("releases-on-hold")
         return changing(self.store, self._keyring, self.clock())
 
     def file(self, name: str) -> bytes | None:
@@ -41,9 +42,9 @@ class Registry(VersionRecords):
         return content
 
     def root_bytes(self) -> bytes:
-        """What a station pins when it enrols."""
+        """What a station comes to trust when it enrols."""
         if (root := self.file("root.json")) is None:
-            raise RefusedError(NO_KEYS)
+            raise RefusedError("signing-keys-not-made")
         return root
 
     def needs_first_passphrase(self) -> bool:
@@ -58,7 +59,7 @@ class Registry(VersionRecords):
     def check_passphrase(self, passphrase: str) -> None:
         """Raises `RefusedError` unless it is the approval key's. It never chooses the first."""
         if self.needs_first_passphrase():
-            raise RefusedError(NO_KEYS)
+            raise RefusedError("signing-keys-not-made")
         self.published().repository.signer("approval", passphrase)
 
     def approve(
@@ -70,12 +71,13 @@ class Registry(VersionRecords):
         override: str = "",
     ) -> None:
         """Sign a version in, so that it can be rolled out. A failed gate needs an `override`."""
-        faults = [f"{gate.name}: {gate.fault}" for gate in gates if gate.fault]
+        faults = [
+            phrase("gate-fault", gate=gate.title, fault=gate.said("fault"))
+            for gate in gates
+            if gate.fault
+        ]
         if faults and not override.strip():
-            raise RefusedError(
-                f"{version} is blocked ({'; '.join(faults)}): "
-                "to approve it anyway, give --override with the reason"
-            )
+            raise RefusedError("version-blocked", version=version, faults=faults)
         target = TargetFile.from_data(bundle_target(version.sha256), self.bundle(version))
         synthetic = version.manifest.synthetic
         ref = ModelRef(
@@ -84,10 +86,10 @@ class Registry(VersionRecords):
         target.unrecognized_fields["custom"] = ref.model_dump()
         with self._approving(passphrase) as (change, targets):
             if version.sha256 in change.repository.recalled:
-                raise RefusedError(f"{version} was recalled, for good: train a new version")
+                raise RefusedError("version-recalled", version=version)
             targets.targets[target.path] = target
             action = "approve despite gates" if faults else "approve"
-            results: JsonValue = [gate.model_dump() for gate in gates]
+            results: JsonValue = [gate.model_dump(exclude={"phrases"}) for gate in gates]
             change.record(actor, action, override, version.name, version.sha256, gates=results)
 
     def attach_engine(
@@ -95,21 +97,23 @@ class Registry(VersionRecords):
     ) -> None:
         """Approve a TensorRT engine, built from this version, for stations with that hardware."""
         if not engine:
-            raise RefusedError("the engine's file is empty: copy it from the station again")
+            raise RefusedError("engine-file-empty")
         target = TargetFile.from_data(engine_target(version.sha256, profile), engine)
         sha256 = target.hashes["sha256"]
         self.store.objects.put(f"engines/{sha256}", engine)
         with self._approving(passphrase) as (change, targets):
             if bundle_target(version.sha256) not in targets.targets:
-                raise RefusedError(f"{version} is not approved: approve it before its engine")
+                raise RefusedError("engine-before-approval", version=version)
             targets.targets[target.path] = target
             details = {"profile": profile, "engine": sha256}
             change.record(actor, "attach engine", "", version.name, version.sha256, **details)
 
-    def recall(self, hashes: Iterable[str], actor: str, reason: str, passphrase: str) -> None:
+    def recall(
+        self, hashes: Iterable[str], actor: str, reason: str | Phrase, passphrase: str
+    ) -> None:
         """Remove bundles and their engines from the targets, and from every plan, for good."""
-        if not reason.strip():
-            raise RefusedError("a recall needs a reason")
+        if not str(reason).strip():
+            raise RefusedError("recall-needs-reason")
         names = {sha256: name for sha256, (name, _) in self.numbers().items()}
         with self._approving(passphrase, even_if_held=True) as (change, targets):
             for sha256 in sorted(set(hashes) - set(change.repository.recalled)):
@@ -141,17 +145,17 @@ class Registry(VersionRecords):
             change.record(actor, f"rotate {role} key", key=change.repository.keyid(role))
         retired.unlink(missing_ok=True)
 
-    def expiry_warning(self) -> str | None:
+    def expiry_warning(self) -> Phrase | None:
         """Expired approvals block every update, rollbacks included, so warn months ahead."""
         repository = self.published().repository
         if not repository.files:
             return None
-        expires, command = min(
-            (repository.root.expires, "rotate-key root"), (repository.targets.expires, "renew")
-        )
-        if expires - self.clock() > timedelta(days=90):
+        root, approvals = repository.root.expires, repository.targets.expires
+        if min(root, approvals) - self.clock() > timedelta(days=90):
             return None
-        return f"stations take no update after {expires:%Y-%m-%d}: run herbx model {command}"
+        if root < approvals:
+            return phrase("root-key-expiring", expires=root)
+        return phrase("approvals-expiring", expires=approvals)
 
     @contextmanager
     def _approving(

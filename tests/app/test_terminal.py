@@ -1,4 +1,18 @@
-from herbx.terminal.streams import print_table, stdout
+import json
+
+from herbx.terminal.streams import print_table, progress_bars, stdout
+from herbx_base.phrases import phrase
+
+
+def test_progress_is_lines_for_a_script_and_data_for_the_console(capsys, monkeypatch, tmp_path):
+    monkeypatch.setenv("HERBX_PROGRESS", "1")
+    for file in (None, tmp_path / "progress"):
+        with progress_bars(file) as report:
+            for done in (1, 2):
+                report(phrase("stage-reading"), done, 2)
+    assert capsys.readouterr().err.splitlines() == ["Reading photos: 1/2", "Reading photos: 2/2"]
+    stage = {"code": "stage-reading", "values": {}}
+    assert json.loads(file.read_bytes()) == {"stage": stage, "done": 2, "total": 2}
 
 
 def test_users_text_cannot_drive_the_terminal(capsys):

@@ -235,6 +235,6 @@ def test_approvals_warn_before_they_expire_until_renewed(registry):
     registry.make_keys(PASSPHRASE)
     assert registry.expiry_warning() is None
     registry.clock = lambda: now() + timedelta(days=700)
-    assert "herbx model renew" in registry.expiry_warning()
+    assert "herbx model renew" in str(registry.expiry_warning())
     registry.renew("operator", PASSPHRASE)
     assert registry.expiry_warning() is None

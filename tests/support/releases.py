@@ -9,8 +9,10 @@ from types import SimpleNamespace
 import httpx2
 import uvicorn
 from fastapi import FastAPI
+from fastapi.responses import JSONResponse
 from PIL import Image
 
+from herbx_base.errors import UnavailableError
 from herbx_cloud.cloud import Cloud
 from herbx_cloud.fleet.devices import record_statuses
 from herbx_cloud.labelling.pool.importing import import_folder
@@ -94,6 +96,7 @@ class Fleet(ExitStack):
         self.callback(self.cloud.store.close)
         app = FastAPI()
         app.include_router(distribution.router(self.cloud))
+        app.add_exception_handler(UnavailableError, lambda _, e: JSONResponse(e.to_json(), 503))
 
         @app.middleware("http")
         async def intercept(request, call_next):

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated, Any
@@ -99,11 +100,15 @@ def percent(share: float | None) -> str:
 
 
 @contextmanager
-def progress_bars() -> Iterator[Progress]:
+def progress_bars(file: Path | None = None) -> Iterator[Progress]:
     """Yield `report(stage, done, total)`, which draws a bar for each stage on standard error.
 
     With HERBX_PROGRESS set it prints a line for each step instead, for a program to follow.
+    With `file` it keeps the latest step there instead, as JSON, for the console.
     """
+    if file:
+        yield partial(_write_step, file)
+        return
     if os.environ.get("HERBX_PROGRESS"):
         yield lambda stage, done, total: stderr.print(f"{stage}: {done}/{total}")
         return
@@ -130,3 +135,9 @@ def progress_bars() -> Iterator[Progress]:
     finally:
         if tasks:
             bars.stop()
+
+
+def _write_step(file: Path, stage: Phrase, done: int, total: int) -> None:
+    pending = file.with_suffix(".pending")  # So that a reader never finds half a step.
+    pending.write_text(json.dumps({"stage": stage.to_json(), "done": done, "total": total}))
+    pending.replace(file)

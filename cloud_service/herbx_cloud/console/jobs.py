@@ -1,26 +1,29 @@
 """Slow work, kept out of page loads. Each job's outcome is stored, so it outlives a restart."""
 
+import json
 import logging
-import os
-import re
 import subprocess
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, JsonValue
 from sqlalchemy import select
 
-from herbx_base.errors import HerbxError, RefusedError
+from herbx_base.errors import HerbxError, RefusedError, UnavailableError, error_from_json
+from herbx_base.phrases import Phrase
 from herbx_base.processes import start_child
-from herbx_base.translation import N_
 from herbx_cloud.cloud import Cloud
+from herbx_cloud.release.rollouts import InEnglish
+from herbx_protocol.plan import said
 from herbx_store.schema.base import now
 from herbx_store.schema.console import jobs
 
 Kind = Literal["compare", "train"]
+_LOG_LINES = 20
 log = logging.getLogger(__name__)
 
 
@@ -32,13 +35,21 @@ class Job(BaseModel, frozen=True):
     started_at: datetime
     ended_at: datetime | None
     error: str | None
+    code: str | None = None
+    """The error's, with its `values` and `retry`. What the first release stored has none."""
+    values: dict[str, Any] | None = None
+    retry: bool | None = None
     result: JsonValue
+
+    @property
+    def error_said(self) -> Phrase:
+        return said(Phrase(self.code, self.values or {}) if self.code else None, self.error or "")
 
 
 class Output(BaseModel):
     """How far a training has come, and the last lines that it printed."""
 
-    stage: str | None = None
+    stage: InEnglish | None = None
     done: int = 0
     total: int = 0
     lines: list[str] = []
@@ -51,7 +62,7 @@ class Jobs:
         self._cloud, self._train_command = cloud, train_command
         self._turn = {"compare": threading.Lock(), "train": threading.Lock()}
         self._child: subprocess.Popen[bytes] | None = None
-        cut_short = {"ended_at": now(), "error": N_("The cloud stopped before this finished.")}
+        cut_short = _failure(UnavailableError("job-cut-short")) | {"ended_at": now()}
         with cloud.store.write() as connection:
             connection.execute(jobs.update().filter_by(ended_at=None).values(cut_short))
 
@@ -59,14 +70,18 @@ class Jobs:
         query = select(jobs).filter_by(kind=kind, subject=subject).order_by(jobs.c.id.desc())
         with self._cloud.store.read() as connection:
             row = connection.execute(query.limit(1)).mappings().first()
-        return Job(**row) if row else None
+        if row is None:
+            return None
+        if row["error"] is None:
+            return Job(**row)
+        return Job(**{**row, **(row["result"] or {}), "result": None})
 
     def start(self, kind: Kind, subject: str, actor: str, work: Callable[[int], JsonValue]) -> None:
         """`work` gets the job's id. Jobs of a kind take turns."""
         key = {"kind": kind, "subject": subject}
         with self._cloud.store.write(lock="jobs") as connection:
             if connection.scalar(select(jobs.c.id).filter_by(**key, ended_at=None)):
-                raise RefusedError(N_("That is running already. Wait for it to finish."))
+                raise RefusedError("job-running")
             row = jobs.insert().values(**key, actor=actor, started_at=now()).returning(jobs.c.id)
             job_id = connection.execute(row).scalar_one()
         threading.Thread(target=self._run, args=(kind, job_id, work), daemon=True).start()
@@ -74,31 +89,33 @@ class Jobs:
     def train(self, name: str, options: Sequence[str], actor: str) -> None:
         """Run `herbx train`, in a process of its own, since it may take all the memory."""
         if not self._train_command:
-            raise RefusedError("this console was started without a way to train")
+            raise RefusedError("training-not-offered")
 
-        def work(job_id: int) -> None:
-            path = self._log_path(job_id)
-            path.parent.mkdir(exist_ok=True)
-            with path.open("wb") as file:
-                command = [*self._train_command, f"--name={name}", *options]
-                streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
-                child = start_child(command, env=os.environ | {"HERBX_PROGRESS": "1"}, **streams)
-            self._child = child
-            if status := child.wait():
-                last = self.output(job_id).lines[-1:] if status > 0 else []
-                cause = "".join(last).removeprefix("herbx: ")
-                raise RefusedError(cause or f"training ended with status {status}")
+        def work(job_id: int) -> JsonValue:
+            log_path, progress_path = self._path(job_id, "log"), self._path(job_id, "progress")
+            log_path.parent.mkdir(exist_ok=True)
+            progress_path.unlink(missing_ok=True)  # A restored database uses old ids again.
+            command = [*self._train_command, f"--name={name}", *options]
+            command += [f"--progress-file={progress_path}", "--json"]
+            with log_path.open("wb") as file:
+                streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": file}
+                self._child = child = start_child(command, **streams)
+            answer = _last_json(child.communicate()[0])
+            if "error" in answer:
+                raise error_from_json(answer)
+            if child.returncode:
+                raise UnavailableError("training-ended", status=child.returncode, log=log_path)
+            return answer
 
         self.start("train", name, actor, work)
 
     def output(self, job_id: int) -> Output:
-        path, output = self._log_path(job_id), Output()
-        for line in path.read_text(errors="replace").splitlines() if path.exists() else ():
-            if step := re.fullmatch(r"(.+): (\d+)/(\d+)", line):
-                output.stage, output.done, output.total = step[1], int(step[2]), int(step[3])
-            else:
-                output.lines = [*output.lines[-19:], line]
-        return output
+        step, lines = {}, []
+        with suppress(FileNotFoundError, ValueError):  # A power cut may have emptied it.
+            step = json.loads(self._path(job_id, "progress").read_bytes())
+        with suppress(FileNotFoundError):
+            lines = self._path(job_id, "log").read_text(errors="replace").splitlines()
+        return Output(**step, lines=lines[-_LOG_LINES:])
 
     def close(self) -> None:
         if self._child is not None:
@@ -110,12 +127,26 @@ class Jobs:
             with self._turn[kind]:
                 outcome = {"result": work(job_id)}
         except HerbxError as error:
-            outcome = {"error": str(error)}
+            outcome = _failure(error)
         except Exception as error:
             log.exception("job %s failed", job_id)
-            outcome = {"error": str(error) or type(error).__name__}
+            outcome = _failure(RefusedError("job-failed", cause=str(error) or type(error).__name__))
         with self._cloud.store.write() as connection:
             connection.execute(jobs.update().filter_by(id=job_id).values(**outcome, ended_at=now()))
 
-    def _log_path(self, job_id: int) -> Path:
-        return self._cloud.folder / "jobs" / f"{job_id}.log"
+    def _path(self, job_id: int, suffix: str) -> Path:
+        return self._cloud.folder / "jobs" / f"{job_id}.{suffix}"
+
+
+def _failure(error: HerbxError) -> dict[str, Any]:
+    """The columns of a failed job. It has no result, so that column keeps the error's code."""
+    coded = error.to_json(terminal=False)
+    return {"error": coded.pop("error"), "result": coded}
+
+
+def _last_json(printed: bytes) -> dict[str, Any]:
+    """Empty if the command died before it answered. A library may have printed before it."""
+    with suppress(ValueError, IndexError):
+        if isinstance(answer := json.loads(printed.splitlines()[-1]), dict):
+            return answer
+    return {}

@@ -1,17 +1,22 @@
 """The pages of models, versions and the ledger. Their buttons call `models_api`."""
 
 from operator import attrgetter
+from typing import Any
 from urllib.parse import quote, urlsplit
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, Request, Response
 
+from herbx_base.errors import error_from_json
+from herbx_base.phrases import Phrase
+from herbx_base.web.answers import RequestRefusedError
 from herbx_cloud.cloud import Cloud
 from herbx_cloud.console.access import TheCloud, Viewer
-from herbx_cloud.console.models_api import TheJobs, TheVersion, training
+from herbx_cloud.console.models_api import TheJobs, find_version, training
 from herbx_cloud.console.rendering import page
 from herbx_cloud.labelling.pool.pools import Pool
 from herbx_cloud.release import rollouts
-from herbx_registry.versions.gates import UNRATED
+from herbx_registry.rollout.defaults import WAVES_AS_TYPED
+from herbx_registry.versions.gates import Gate
 from herbx_registry.versions.mlflow_names import mlflow_name
 from herbx_registry.versions.records import Version
 from herbx_trainer.recipe import recipe_names
@@ -29,10 +34,9 @@ def models_page(
     pools = [pool.name for pool in Pool.every(cloud.store)]
     names = sorted({*pools, *trained})
     if name is not None and name not in names:
-        raise HTTPException(404)
+        raise RequestRefusedError("model-not-registered", name=name, models=names).answered(404)
     name = name or next(iter(names), "")
     latest = training(me, jobs, name)  # Before the versions, so that an ended one's is listed.
-    trained |= {each for each, _ in cloud.registry.numbers().values()}
     progress = next((each for each in rollouts.progress(cloud) if each.name == name), None)
     reports = progress.comparisons.values() if progress else ()
     seen = [lot for each in reports for lot in each.lots]
@@ -41,11 +45,12 @@ def models_page(
         "models.html",
         names=names,
         name=name,
-        versions=cloud.registry.versions(name)[::-1] if name in trained else [],
+        versions=cloud.registry.versions_so_far(name)[::-1],
         progress=progress,
         field={count: sum(map(attrgetter(count), seen)) for count in _FIELD_COUNTS},
         differing=[seed for each in reports for seed in each.disagreements][:24],
         training=latest,
+        flags=_audit_flags(latest.job.result if latest else None),
         recipes=recipe_names() if name in pools else [],
         can_go_back=bool(name and cloud.registry.published().track(name).earlier),
         held=cloud.registry.held(),
@@ -63,22 +68,32 @@ def ledger_page(request: Request, _me: Viewer, cloud: TheCloud) -> Response:
 
 @router.get("/models/{sha256}")
 def version_page(
-    request: Request, _me: Viewer, version: TheVersion, cloud: TheCloud, jobs: TheJobs
+    request: Request, _me: Viewer, sha256: str, cloud: TheCloud, jobs: TheJobs
 ) -> Response:
     # The job is read first: a page that shows it ended stops refreshing, so must show its effect.
-    job = jobs.latest("compare", version.sha256)
-    version = cloud.registry.version(version.name, version.number)
+    job = jobs.latest("compare", sha256)
+    version = find_version(sha256, cloud)
+    result: dict[str, Any] = job.result if job and isinstance(job.result, dict) else {}
+    found, refused = result.get("assessment"), result.get("refused")
     return page(
         request,
         "version.html",
         version=version,
-        unrated=UNRATED,
+        found=found,
+        gates=[Gate(**each) for each in found["gates"]] if found else [],
+        refusal=refused and error_from_json(result.get("refusal") or {"error": refused}),
+        default_waves=", ".join(WAVES_AS_TYPED),
         stable=cloud.registry.stable(version.name),
         job=job,
         judged=rollouts.lots_judged_by(cloud, version) if version.state == "recalled" else None,
         mlflow=_mlflow_link(cloud, version),
         local_mlflow=None if cloud.settings.mlflow_uri else cloud.folder / "mlflow" / "mlflow.db",
     )
+
+
+def _audit_flags(trained: Any) -> list[Phrase]:
+    """From what `herbx train --json` printed."""
+    return [Phrase(**each) for each in trained["audit"]["flag_phrases"]] if trained else []
 
 
 def _mlflow_link(cloud: Cloud, version: Version) -> str:

@@ -2,17 +2,18 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, HTTPException, Request
+from fastapi import APIRouter, Depends, Request
 from pydantic import BaseModel, Field, JsonValue
 
 from herbx_base.errors import RefusedError
-from herbx_base.translation import N_
+from herbx_base.web.answers import RequestRefusedError
 from herbx_cloud.cloud import Cloud
 from herbx_cloud.console.access import Operator, TheCloud, Viewer, try_secret
 from herbx_cloud.console.accounts import Account
 from herbx_cloud.console.jobs import Job, Jobs, Output
 from herbx_cloud.labelling.pool.pools import Pool
 from herbx_cloud.release import rollouts
+from herbx_registry.rollout import defaults
 from herbx_registry.rollout.health import Limits
 from herbx_registry.signing.keys import WrongPassphraseError
 from herbx_registry.signing.ledger import Entry
@@ -36,10 +37,16 @@ class Recall(BaseModel, extra="forbid"):
 class Release(BaseModel, extra="forbid"):
     everywhere: bool = False
     shadow: str | None = None
-    waves: str = Field(default="", description="Sites or shares, with commas between.")
-    min_trays: int = Field(default=10, ge=1)
-    min_lots: int = Field(default=3, ge=2, le=20)
-    max_reversed: int = Field(default=25, ge=1, le=100, description="A percentage of verdicts.")
+    waves: str = Field(
+        default="",
+        description="Sites or shares, with commas between. "
+        f"By default {', '.join(defaults.WAVES_AS_TYPED)}.",
+    )
+    min_trays: int = Field(default=defaults.MIN_TRAYS, ge=1)
+    min_lots: int = Field(default=defaults.MIN_LOTS, ge=defaults.FEWEST_LOTS, le=defaults.MOST_LOTS)
+    max_reversed: int = Field(
+        default=defaults.MAX_REVERSED_PERCENT, ge=1, le=100, description="A percentage of verdicts."
+    )
 
 
 class Steering(BaseModel, extra="forbid"):
@@ -66,14 +73,14 @@ def _jobs(request: Request) -> Jobs:
     return jobs
 
 
-def _version(sha256: str, cloud: TheCloud) -> Version:
+def find_version(sha256: str, cloud: TheCloud) -> Version:
     if (version := cloud.registry.by_hash([sha256]).get(sha256)) is None:
-        raise HTTPException(404)
+        raise RequestRefusedError("version-hash-unknown").answered(404)
     return version
 
 
 TheJobs = Annotated[Jobs, Depends(_jobs)]
-TheVersion = Annotated[Version, Depends(_version)]
+TheVersion = Annotated[Version, Depends(find_version)]
 
 
 @router.get("/api/versions")
@@ -85,7 +92,8 @@ def list_versions(_me: Viewer, cloud: TheCloud, name: str | None = None) -> list
 @router.get("/api/versions/{sha256}/comparison")
 def comparison(_me: Viewer, version: TheVersion, jobs: TheJobs) -> Job | None:
     """The latest run of the gates. Once it has ended, `result.refused` says why an approval
-    failed, and `result.assessment` is what `herbx model compare --json` prints."""
+    failed, `result.refusal` has its code, and `result.assessment` is what
+    `herbx model compare --json` prints."""
     return jobs.latest("compare", version.sha256)
 
 
@@ -108,11 +116,9 @@ def approve(
 
 @router.post("/api/versions/{sha256}/rollout", status_code=204)
 def roll_out(me: Operator, version: TheVersion, how: Release, cloud: TheCloud) -> None:
-    """Release an approved version in waves (by default 5%, 25%, 100%), or everywhere at once."""
+    """Release an approved version in waves, or everywhere at once."""
     named = [each for each in how.waves.split(",") if each.strip()]
-    if how.everywhere and (how.shadow or named):
-        raise RefusedError(N_("Choose either waves or every station at once."))
-    waves = [] if how.everywhere else rollouts.read_waves(cloud, version.name, how.shadow, named)
+    waves = rollouts.read_waves(cloud, version.name, how.shadow, named, how.everywhere)
     limits = Limits(min_trays=how.min_trays, min_lots=how.min_lots, reversed=how.max_reversed / 100)
     rollouts.start(cloud, version, waves, limits, me.name)
 
@@ -163,18 +169,22 @@ def train(me: Operator, wanted: TrainingRequest, cloud: TheCloud, jobs: TheJobs)
 
 
 def _assess(cloud: Cloud, version: Version, me: Account, approval: Approval | None) -> JsonValue:
-    from herbx_cloud.release.assessment import (
-        assess,  # A cloud that never compares loads no runtime.
-    )
+    # A cloud that never compares loads no runtime.
+    from herbx_cloud.release.assessment import assess
 
     assessment = assess(cloud, version)
-    result: dict[str, Any] = {"assessment": assessment.model_dump(mode="json"), "refused": None}
+    result: dict[str, Any] = {
+        "assessment": assessment.model_dump(mode="json"),
+        "refused": None,
+        "refusal": None,
+    }
     if approval is not None:
         gates, registry = assessment.gates, cloud.registry
         try:
             registry.approve(version, gates, me.name, approval.passphrase, approval.override)
         except RefusedError as error:
-            result["refused"] = str(error)
+            refusal = error.to_json(terminal=False)
+            result |= {"refused": refusal["error"], "refusal": refusal}
     return result
 
 
@@ -184,5 +194,5 @@ def _check_passphrase(request: Request, cloud: Cloud, me: Account, passphrase: s
     try:
         cloud.registry.check_passphrase(passphrase)
     except WrongPassphraseError as error:
-        raise RefusedError(N_("The passphrase is wrong.")) from error
+        raise RefusedError("passphrase-wrong") from error
     try_secret(request, guesser, succeeded=True)

@@ -130,6 +130,7 @@ def _figures(
         ms_per_specimen=ms_per_specimen,
         audit=audited.figures(),
         audit_flags=audited.flags,
+        audit_flag_phrases=audited.flag_phrases,
     )
 
 

@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Annotated
 from fastapi import APIRouter, Header, HTTPException, Response
 from tuf.api.metadata import Metadata, Timestamp
 
-from herbx_base.errors import RefusedError
+from herbx_base.errors import RefusedError, UnavailableError
+from herbx_base.phrases import phrase
 from herbx_cloud.release import rollouts
 from herbx_protocol.plan import METADATA_ROUTE, PLAN_TARGET, TARGETS_ROUTE, Plan
 from herbx_registry.signing.repository import LIFETIME, parse_targets
@@ -36,7 +37,7 @@ def router(cloud: "Cloud") -> APIRouter:
 
     def read_file(name: str) -> bytes:
         if cloud.registry.held():
-            raise HTTPException(503, "releases are on hold after a restore")
+            raise UnavailableError("releases-not-served")
         if (content := cloud.registry.file(name)) is None:
             raise HTTPException(404)
         return content
@@ -123,7 +124,7 @@ def resume(cloud: "Cloud", actor: str, passphrase: str, recalled: Iterable[str] 
     """
     hashes = set(recalled)
     if malformed := [each for each in hashes if not re.fullmatch("[0-9a-f]{64}", each)]:
-        raise RefusedError(f"{malformed[0]!r} is not a bundle's hash: give all 64 characters")
+        raise RefusedError("recall-hash-malformed", text=malformed[0])
     hashes |= forgotten_recalls(cloud)
-    cloud.registry.recall(hashes, actor, "recalled after the backup was made", passphrase)
+    cloud.registry.recall(hashes, actor, phrase("recall-after-backup"), passphrase)
     cloud.registry.renew(actor, passphrase)

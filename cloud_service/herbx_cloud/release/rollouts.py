@@ -4,17 +4,18 @@ import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import JsonValue
+from pydantic import JsonValue, PlainSerializer, computed_field
 from sqlalchemy import or_, select
 
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import Phrase, phrase
 from herbx_cloud.fleet.devices import Device, list_devices
 from herbx_protocol.lots import folded
 from herbx_protocol.message import Message
-from herbx_protocol.plan import Comparison, ReleaseStatus
-from herbx_registry.rollout import steps as steps
+from herbx_protocol.plan import Comparison, ReleaseStatus, said
+from herbx_registry.rollout import steps
 from herbx_registry.rollout.health import Limits, StationState
 from herbx_registry.rollout.steps import AUTOMATIC, Track, Wave
 from herbx_registry.versions.records import Version
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from herbx_cloud.cloud import Cloud
 
 Action = Literal["pause", "resume", "advance", "roll back"]
+InEnglish = Annotated[Phrase, PlainSerializer(str, return_type=str)]
+"""A page words it in its reader's language, and JSON has it as English text."""
 _log = logging.getLogger(__name__)
 
 
@@ -33,10 +36,11 @@ class Placement(Message):
     site: str
     online: bool
     pinned: bool
+    """Whether it has a version pin."""
     planned: int | None
     serving: int | None
     backend: str | None
-    trouble: str | None
+    trouble: InEnglish | None
 
 
 class Progress(Message):
@@ -46,15 +50,21 @@ class Progress(Message):
     synthetic: bool
     stable: int | None
     candidate: int | None = None
-    waves: tuple[str, ...] = ()
+    waves: tuple[InEnglish, ...] = ()
     wave: int | None = None
     """Counted from 1."""
     paused: bool = False
-    next_step: str | None = None
-    halted: str | None = None
+    next_step: InEnglish | None = None
+    halted: InEnglish | None = None
     """Why the last rollout rolled itself back."""
     comparisons: dict[str, Comparison]
     stations: tuple[Placement, ...]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def halted_phrase(self) -> Phrase | None:
+        """`halted` as a code with values."""
+        return self.halted
 
 
 class JudgedLot(Message):
@@ -72,10 +82,16 @@ def fleet(cloud: "Cloud", admitted: Sequence[Device] | None = None) -> list[Stat
     ]
 
 
-def read_waves(cloud: "Cloud", name: str, shadow: str | None, named: Sequence[str]) -> list[Wave]:
+def read_waves(
+    cloud: "Cloud", name: str, shadow: str | None, named: Sequence[str], everywhere: bool
+) -> list[Wave]:
     """From what an operator typed: each is a site or a share. With none named, the default."""
+    if everywhere:
+        if shadow or named:
+            raise RefusedError("rollout-waves-and-all")
+        return []
     if (shadow or named) and cloud.registry.published().track(name).stable is None:
-        raise RefusedError(f"{name} has no stable version to compare with: use --all")
+        raise RefusedError("rollout-no-stable-version", name=name)
     sites = {station.site for station in fleet(cloud)}
     first = [_wave(shadow, sites, shadow=True)] if shadow else []
     return [*first, *([_wave(who, sites) for who in named] or steps.DEFAULT_WAVES)]
@@ -91,7 +107,7 @@ def start(
         _check_releasable(version, {id_: too_old[id_] for id_ in too_old.keys() - track.pins})
         return steps.start(track, version.sha256, waves, limits, stations)
 
-    stages: JsonValue = [str(wave) for wave in waves]
+    stages: JsonValue = [str(wave.phrase) for wave in waves]
     _apply(cloud, version.name, begin, actor, "roll out", "", version.sha256, waves=stages)
 
 
@@ -119,14 +135,11 @@ def steer(
 
     def decide(track: Track) -> Track:
         if meant and meant.sha256 != track.newest:
-            raise RefusedError(f"{meant} is not the one being released: see herbx rollout status")
+            raise RefusedError("rollout-other-version", version=meant)
         if action == "roll back" and track.halted and not meant:
-            raise RefusedError(
-                f"the rollout of {name} has halted and rolled back by itself: to take the stable"
-                " version away too, name it with --from"
-            )
+            raise RefusedError("rollout-already-halted", name=name)
         if wave and track.rollout and wave != track.rollout.wave + 1:
-            raise RefusedError(f"the rollout is now at wave {track.rollout.wave + 1}: look again")
+            raise RefusedError("rollout-other-wave", wave=track.rollout.wave + 1)
         return decisions[action](track)
 
     _apply(cloud, name, decide, actor, action, reason)
@@ -136,7 +149,7 @@ def pin(cloud: "Cloud", version: Version, device: str, actor: str, reason: str =
     """Keep a station on one version, whatever is rolled out. `device` may be its id's start."""
     device = _whole_id(cloud, device)
     if not list_devices(cloud.store, only=device):
-        raise RefusedError(f"station {device} has been revoked: see herbx device list")
+        raise RefusedError("version-pin-station-revoked", device=device)
     too_old = _unable_to_read(cloud, version)
     _check_releasable(version, {id_: too_old[id_] for id_ in too_old.keys() & {device}})
     decide = partial(steps.pin, device=device, sha256=version.sha256)
@@ -147,7 +160,7 @@ def unpin(cloud: "Cloud", name: str, device: str, actor: str, reason: str = "") 
     device = _whole_id(cloud, device)
     pinned = cloud.registry.published().track(name).pins.get(device)
     if pinned is None:
-        raise RefusedError(f"station {device!r} is not pinned to a version of {name}")
+        raise RefusedError("version-pin-absent", device=device, name=name)
     decide = partial(steps.pin, device=device, sha256=None)
     _apply(cloud, name, decide, actor, "unpin", reason, pinned, device=device)
 
@@ -184,11 +197,11 @@ def progress(cloud: "Cloud", admitted: Sequence[Device] | None = None) -> list[P
                 synthetic=any(versions[each].manifest.synthetic for each in track.bundles()),
                 stable=numbers.get(track.stable),
                 candidate=numbers[trial.candidate] if trial else None,
-                waves=tuple(map(str, rollout.waves)) if rollout else (),
+                waves=tuple(wave.phrase for wave in rollout.waves) if rollout else (),
                 wave=rollout.wave + 1 if rollout else None,
                 paused=bool(rollout and rollout.paused),
                 next_step=steps.next_step(track, stations).why if trial else None,
-                halted=track.halted,
+                halted=track.halted_said,
                 comparisons=steps.comparisons(track, stations) if trial else {},
                 stations=tuple(_placement(track, each, numbers) for each in stations),
             )
@@ -208,9 +221,8 @@ def lots_judged_by(cloud: "Cloud", version: Version) -> list[JudgedLot]:
 
 
 def _whole_id(cloud: "Cloud", start: str) -> str:
-    from herbx_cloud.fleet.membership import (
-        find_device,  # Its X.509 would slow every other command.
-    )
+    # Its X.509 would slow every other command.
+    from herbx_cloud.fleet.membership import find_device
 
     with cloud.store.read() as connection:
         return find_device(connection, start)
@@ -221,9 +233,7 @@ def _wave(who: str, sites: set[str], shadow: bool = False) -> Wave:
         return Wave(sites=tuple(named), shadow=shadow)
     share = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?%", who.strip())
     if share is None or not 0 < float(share[1]) <= 100:
-        raise RefusedError(
-            f"{who!r} is neither a share up to 100%, such as 10%, nor a site in herbx device list"
-        )
+        raise RefusedError("rollout-wave-unclear", text=who)
     return Wave(share=float(share[1]) / 100, shadow=shadow)
 
 
@@ -253,21 +263,22 @@ def _unable_to_read(cloud: "Cloud", version: Version) -> dict[str, str]:
 
 def _check_releasable(version: Version, too_old: Mapping[str, str]) -> None:
     if version.state == "recalled":
-        raise RefusedError(f"{version} was recalled, for good: release another version")
+        raise RefusedError("version-recalled", version=version)
     if version.state == "registered":
-        raise RefusedError(f"{version} is not approved: run herbx model approve first")
+        raise RefusedError("version-not-approved", version=version)
     if too_old:
         (device, site), needed = min(too_old.items()), version.manifest.format
         raise RefusedError(
-            f"{len(too_old)} stations, such as {device} at {site}, cannot read bundle "
-            f"format {needed}: upgrade their agents, or pin them to the version that they run"
+            "rollout-stations-too-old", count=len(too_old), device=device, site=site, format=needed
         )
 
 
 def _placement(track: Track, station: StationState, numbers: dict[str | None, int]) -> Placement:
     status = station.status or ReleaseStatus()
     serving = next((each for each in status.serving if each.model.name == track.name), None)
-    causes = [each.cause for each in status.failures if each.name == track.name]
+    causes = [each.cause_said for each in status.failures if each.name == track.name]
+    if not causes and status.update_error:
+        causes = [said(status.update_phrase, status.update_error)]
     return Placement(
         device=station.id,
         site=station.site,
@@ -276,5 +287,5 @@ def _placement(track: Track, station: StationState, numbers: dict[str | None, in
         planned=numbers.get(track.assignment(station.id).serve),
         serving=serving.model.version if serving else None,
         backend=serving.backend if serving else None,
-        trouble="; ".join(causes) or status.update_error,
+        trouble=phrase("listed", items=causes) if causes else None,
     )

@@ -9,9 +9,11 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field
 
-from herbx_base.errors import RefusedError
+from herbx_base.errors import RefusedError, verbatim
+from herbx_base.phrases import Phrase, phrase
 from herbx_protocol.message import Message
-from herbx_protocol.plan import Comparison, ModelPlan, Trial, rank
+from herbx_protocol.plan import Comparison, ModelPlan, Trial, rank, said
+from herbx_registry.rollout.defaults import WAVE_PERCENTS
 from herbx_registry.rollout.health import Limits, StationState, find_regression, is_enough
 
 AUTOMATIC = "herbx"
@@ -26,12 +28,13 @@ class Wave(Message):
     sites: tuple[str, ...] = ()
     shadow: bool = False
 
-    def __str__(self) -> str:
+    @property
+    def phrase(self) -> Phrase:
         who = ", ".join(self.sites) or f"{self.share * 100:g}%"
-        return f"shadow on {who}" if self.shadow else who
+        return phrase("wave-in-shadow", who=who) if self.shadow else verbatim(who)
 
 
-DEFAULT_WAVES = (Wave(share=0.05), Wave(share=0.25), Wave(share=1))
+DEFAULT_WAVES = tuple(Wave(share=percent / 100) for percent in WAVE_PERCENTS)
 
 
 class Rollout(Message):
@@ -48,6 +51,12 @@ class Track(ModelPlan):
 
     rollout: Rollout | None = None
     halted: str | None = None
+    """Why the last rollout rolled itself back, in English."""
+    halted_phrase: Phrase | None = None
+
+    @property
+    def halted_said(self) -> Phrase | None:
+        return said(self.halted_phrase, self.halted) if self.halted else None
 
     @property
     def newest(self) -> str | None:
@@ -60,7 +69,7 @@ class Track(ModelPlan):
 
 class Step(NamedTuple):
     action: Literal["wait", "advance", "halt"]
-    why: str
+    why: Phrase
 
 
 def start(
@@ -72,13 +81,13 @@ def start(
 ) -> Track:
     """With no waves, or no stable version to compare with, every station gets it at once."""
     if track.rollout and waves:
-        raise RefusedError(f"a rollout of {track.name} is under way: finish it or roll it back")
+        raise RefusedError("rollout-under-way", name=track.name)
     if candidate == track.stable:
-        raise RefusedError(f"that version of {track.name} is already the stable one")
+        raise RefusedError("rollout-already-stable", name=track.name)
     sites = {station.site for station in fleet}
     if unknown := sorted({site for wave in waves for site in wave.sites} - sites):
-        raise RefusedError(f"no station is at {unknown[0]!r}: the sites are {sorted(sites)}")
-    track = track.but(attempt=track.attempt + 1, halted=None)
+        raise RefusedError("rollout-unknown-site", site=unknown[0], sites=sorted(sites))
+    track = track.but(attempt=track.attempt + 1, halted=None, halted_phrase=None)
     if not waves or track.stable is None:
         return _make_stable(track, candidate)
     if waves[-1] != Wave(share=1):
@@ -109,19 +118,20 @@ def next_step(track: Track, fleet: Sequence[StationState]) -> Step:
     for station in _cohort(track, fleet):
         for failure in station.status.failures if station.status else ():
             if (failure.sha256, failure.attempt) == this:
-                return Step("halt", f"on station {station.id}, {failure.cause}")
+                why = phrase("halt-on-station", device=station.id, cause=failure.cause_said)
+                return Step("halt", why)
     reports = comparisons(track, fleet)
     if fault := find_regression(reports, rollout.limits):
         return Step("halt", fault)
     if rollout.paused:
-        return Step("wait", "paused")
+        return Step("wait", phrase("wave-paused"))
     fresh = [each for device, each in reports.items() if not rollout.passed.includes(device)]
     lots = [lot for each in fresh for lot in each.lots]
-    seen = f"{sum(lot.trays for lot in lots)} trays in {len(lots)} lots"
+    seen = phrase("wave-evidence", trays=sum(lot.trays for lot in lots), lots=len(lots))
     if is_enough(fresh, rollout.limits):
-        return Step("advance", f"{rollout.waves[rollout.wave]} was healthy over {seen}")
-    needed = f"{rollout.limits.min_trays} trays in {rollout.limits.min_lots} lots"
-    return Step("wait", f"this wave has seen {seen}, and needs {needed}")
+        return Step("advance", phrase("wave-healthy", wave=rollout.waves[rollout.wave], seen=seen))
+    needed = phrase("wave-evidence", trays=rollout.limits.min_trays, lots=rollout.limits.min_lots)
+    return Step("wait", phrase("wave-waiting", seen=seen, needed=needed))
 
 
 def comparisons(track: Track, fleet: Sequence[StationState]) -> dict[str, Comparison]:
@@ -142,19 +152,17 @@ def pause(track: Track, paused: bool) -> Track:
     return track.but(rollout=rollout.model_copy(update={"paused": paused}))
 
 
-def halt(track: Track, why: str) -> Track:
+def halt(track: Track, why: Phrase) -> Track:
     under_way(track)
-    return roll_back(track).but(halted=why)
+    return roll_back(track).but(halted=str(why), halted_phrase=why)
 
 
 def roll_back(track: Track) -> Track:
-    """End the rollout or, if there is none, return to the version before. Pins stay."""
+    """End the rollout or, if there is none, return to the version before. Version pins stay."""
     if track.rollout:
         return track.but(rollout=None, trial=None)
     if not track.earlier:
-        raise RefusedError(
-            f"{track.name} has no earlier version to return to: roll out another, or recall this"
-        )
+        raise RefusedError("rollout-nothing-earlier", name=track.name)
     return track.but(stable=track.earlier[0], earlier=track.earlier[1:])
 
 
@@ -174,7 +182,7 @@ def recall(track: Track, sha256: str) -> Track:
 
 def under_way(track: Track) -> tuple[Rollout, Trial]:
     if track.rollout is None or track.trial is None:
-        raise RefusedError(f"no rollout of {track.name} is under way")
+        raise RefusedError("rollout-not-under-way", name=track.name)
     return track.rollout, track.trial
 
 

@@ -41,7 +41,7 @@ class Keyring:
         encryption: serialization.KeySerializationEncryption = serialization.NoEncryption()
         if role != "online":
             if len(passphrase.strip()) < MIN_PASSPHRASE:
-                raise RefusedError(f"a passphrase needs at least {MIN_PASSPHRASE} characters")
+                raise RefusedError("passphrase-too-short", least=MIN_PASSPHRASE)
             encryption = serialization.BestAvailableEncryption(_stretch(passphrase, keyid))
         pem = key.private_bytes(
             serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, encryption
@@ -57,13 +57,13 @@ class Keyring:
         try:
             key = serialization.load_pem_private_key(path.read_bytes(), password)
         except FileNotFoundError:
-            raise RefusedError(f"this needs the {role} key: put it back at {path}") from None
+            raise RefusedError("signing-key-missing", role=role, path=path) from None
         except (ValueError, TypeError) as error:
             if password is None:
-                raise RefusedError(f"{path} is damaged: restore it from a backup") from error
-            raise WrongPassphraseError(f"wrong passphrase for {path}") from error
+                raise RefusedError("signing-key-damaged", path=path) from error
+            raise WrongPassphraseError("passphrase-wrong-for-key", path=path) from error
         if not isinstance(key, Ed25519PrivateKey) or CryptoSigner(key).public_key.keyid != keyid:
-            raise RefusedError(f"{path} is not this fleet's {role} key")
+            raise RefusedError("signing-key-foreign", role=role, path=path)
         return CryptoSigner(key)
 
 

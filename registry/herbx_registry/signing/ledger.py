@@ -13,7 +13,12 @@ from securesystemslib.exceptions import UnverifiedSignatureError, VerificationEr
 from securesystemslib.signer import Key, Signature, Signer
 
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import Phrase
 from herbx_protocol.message import Message, Note, Sha256
+from herbx_protocol.plan import said
+
+REASON_PHRASE = "reason_phrase"
+"""Among an entry's details, the code of a reason that the cloud itself gave."""
 
 
 class Entry(Message):
@@ -27,6 +32,13 @@ class Entry(Message):
     reason: Note = ""
     details: dict[str, JsonValue] = Field(default_factory=dict)
     previous: Sha256 | None
+
+    @property
+    def reason_said(self) -> Phrase:
+        match self.details.get(REASON_PHRASE):
+            case {"code": str(code), "values": dict(values)}:
+                return said(Phrase(code, values), self.reason)
+        return said(None, self.reason)
 
 
 class Sealed(NamedTuple):
@@ -58,15 +70,11 @@ def verify(rows: Iterable[Sealed], keys: Mapping[str, Key], head: str | None) ->
                 Signature(row.keyid, row.signature), row.entry.encode()
             )
         except (KeyError, UnverifiedSignatureError, VerificationError) as error:
-            raise _tampered(f"entry {row.sequence} is not as it was signed") from error
+            raise RefusedError("ledger-entry-changed", sequence=row.sequence) from error
         entries.append(Entry.model_validate_json(row.entry))
         if entries[-1].previous != previous:
-            raise _tampered(f"an entry before {row.sequence} is missing or out of place")
+            raise RefusedError("ledger-entry-missing", sequence=row.sequence)
         previous = row.sha256
     if previous != head:
-        raise _tampered(f"entries after {len(entries)} are missing")
+        raise RefusedError("ledger-cut-short", sequence=len(entries))
     return entries
-
-
-def _tampered(sign: str) -> RefusedError:
-    return RefusedError(f"the ledger has been tampered with: {sign}; compare it with a backup")

@@ -13,6 +13,7 @@ from pydantic import JsonValue, TypeAdapter
 from sqlalchemy import Connection, func, select
 
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import Phrase
 from herbx_protocol.plan import PLAN_TARGET, ModelPlan, Plan, bundle_target
 from herbx_registry.rollout.steps import Track
 from herbx_registry.signing import ledger
@@ -22,7 +23,6 @@ from herbx_store.schema import releases as tables
 from herbx_store.store import Store
 
 State = Literal["registered", "approved", "rolling out", "stable", "recalled"]
-NO_KEYS = "the cloud has no signing keys yet: run herbx cloud init"
 _TRACKS_FILE = "tracks"
 _TRACKS = TypeAdapter(dict[str, Track])
 
@@ -41,7 +41,7 @@ class Publication:
         """Raises `RefusedError` unless the stored state is what the online key last signed."""
         self.repository.verify_plan()
         if self._model_plans() != self.plan.models:
-            raise RefusedError("the stored rollouts differ from the signed plan: restore a backup")
+            raise RefusedError("rollouts-differ-from-plan")
 
     def track(self, name: str) -> Track:
         return self.tracks.get(name) or Track(name=name)
@@ -64,11 +64,13 @@ class Publication:
         self,
         actor: str,
         action: str,
-        reason: str = "",
+        reason: str | Phrase = "",
         name: str | None = None,
         sha256: str | None = None,
         **details: JsonValue,
     ) -> None:
+        if isinstance(reason, Phrase):
+            details[ledger.REASON_PHRASE] = reason.to_json()
         number = select(tables.model_versions.c.number).filter_by(sha256=sha256)
         entry = ledger.Entry(
             sequence=(self._connection.scalar(func.max(tables.ledger.c.sequence)) or 0) + 1,
@@ -78,7 +80,7 @@ class Publication:
             name=name,
             version=self._connection.scalar(number),
             sha256=sha256,
-            reason=reason,
+            reason=str(reason),
             details=details,
             previous=self._ledger_head,
         )
@@ -91,7 +93,7 @@ class Publication:
         approved = self.repository.targets.targets
         for track in self.tracks.values():
             if any(bundle_target(sha256) not in approved for sha256 in track.bundles()):
-                raise RefusedError(f"that version of {track.name} is not approved: approve it")
+                raise RefusedError("plan-names-unapproved-version", name=track.name)
         serial = max(self.plan.serial + 1, int(self._now.timestamp() * 1000))
         self.repository.publish(
             Plan(serial=serial, models=self._model_plans(), ledger_head=self._ledger_head)
@@ -115,7 +117,7 @@ def changing(
         if publication.stored:
             publication.verify()
         elif passphrase is None:
-            raise RefusedError(NO_KEYS)
+            raise RefusedError("signing-keys-not-made")
         else:
             publication.repository.create(passphrase)
         yield publication

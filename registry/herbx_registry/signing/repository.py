@@ -92,7 +92,7 @@ class Repository:
         role = self._verified("plan", Targets, self.signer("online").public_key)
         content = self.files[PLAN_TARGET]
         if role.targets[PLAN_TARGET] != TargetFile.from_data(PLAN_TARGET, content):
-            raise RefusedError("the stored plan is not the one that was signed: restore a backup")
+            raise RefusedError("plan-not-as-signed")
 
     @contextmanager
     def approving(self, passphrase: str) -> Iterator[Targets]:
@@ -139,9 +139,7 @@ class Repository:
         try:
             key.verify_signature(metadata.signatures[key.keyid], metadata.signed_bytes)
         except (KeyError, UnverifiedSignatureError) as error:
-            raise RefusedError(
-                f"the stored {name}.json was changed after it was signed: restore a backup"
-            ) from error
+            raise RefusedError("release-file-not-as-signed", file=f"{name}.json") from error
         return metadata.signed
 
     def _sign_root(self, root: Root, *signers: Signer) -> None:

@@ -5,15 +5,32 @@ version's on the same test specimens by more than a margin.
 """
 
 from collections.abc import Callable, Mapping
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from herbx_base.errors import verbatim
+from herbx_base.phrases import Phrase, phrase
 from herbx_protocol.message import Message
+from herbx_protocol.plan import said
 from herbx_protocol.verdicts import ErrorCounts
 
 MIN_GROUP = 20
 """A class with fewer specimens at a site, or in a size group, is too few to rate."""
-UNRATED = "too few to rate"
+_UNRATED = "too few to rate"
+"""Stored and printed as a gate's figure, so it never changes."""
+_TITLES = {
+    "test data": phrase("gate-test-data"),
+    "missed counterfeits": phrase("gate-missed"),
+    "false alarms": phrase("gate-false-alarms"),
+    "worst site": phrase("gate-worst-site"),
+    "worst size group": phrase("gate-worst-size-group"),
+    "referred": phrase("gate-referred"),
+    "latency": phrase("gate-latency"),
+    "flips under shifts": phrase("gate-flips"),
+    "audit": phrase("gate-audit"),
+}
+Part = Literal["candidate", "serving", "fault"]
 
 
 class GateSettings(BaseModel):
@@ -49,6 +66,7 @@ class Figures(Message):
     ms_per_specimen: float
     audit: dict[str, float] = Field(default_factory=dict)
     audit_flags: tuple[str, ...] = ()
+    audit_flag_phrases: tuple[Phrase, ...] = ()
 
 
 class Gate(Message):
@@ -57,6 +75,19 @@ class Gate(Message):
     serving: str | None = None
     fault: str | None = None
     """Why this gate blocks approval. None if it does not."""
+    phrases: dict[Part, Phrase] = Field(default_factory=dict)
+    """The three texts above as codes. What the first release stored has none."""
+
+    @property
+    def title(self) -> Phrase:
+        return said(_TITLES.get(self.name), self.name)
+
+    @property
+    def rated(self) -> bool:
+        return self.candidate != _UNRATED
+
+    def said(self, part: Part) -> Phrase:
+        return said(self.phrases.get(part), getattr(self, part) or "")
 
 
 def check_gates(
@@ -64,25 +95,26 @@ def check_gates(
 ) -> list[Gate]:
     """`candidate` is None when there was nothing to test it on, which blocks approval."""
     if candidate is None:
-        return [Gate(name="test data", candidate="none", fault="the pool has no test specimens")]
+        return [_gate("test data", phrase("gate-nothing"), None, phrase("gate-no-test-data"))]
 
     def gate(
         name: str,
         measure: Callable[[Figures], float | None],
         limit: float,
         allowed: Callable[[float], float],
-        show: Callable[[float], str] = "{:.1%}".format,
+        show: Callable[[float], Phrase] = lambda share: phrase("gate-share", share=share),
     ) -> Gate:
         new, old = measure(candidate), measure(serving) if serving else None
         if new is None:
-            return Gate(name=name, candidate=UNRATED)
+            return Gate(
+                name=name, candidate=_UNRATED, phrases={"candidate": phrase("gate-unrated")}
+            )
         fault = None
         if new > limit:
-            fault = f"{show(new)} is over the limit of {show(limit)}"
+            fault = phrase("gate-over-limit", figure=show(new), limit=show(limit))
         elif old is not None and new > allowed(old):
-            fault = f"{show(new)} is worse than the serving version's {show(old)}"
-        before = None if old is None else show(old)
-        return Gate(name=name, candidate=show(new), serving=before, fault=fault)
+            fault = phrase("gate-worse", figure=show(new), serving=show(old))
+        return _gate(name, show(new), None if old is None else show(old), fault)
 
     group_error = limits.max_group_error
     return [
@@ -97,30 +129,39 @@ def check_gates(
             lambda figures: figures.ms_per_specimen,
             limits.max_ms_per_specimen,
             lambda old: old * 1.5 + 1,
-            "{:.1f} ms a specimen".format,
+            lambda ms: phrase("gate-time", ms=ms),
         ),
         gate("flips under shifts", _flipped, 1, lambda old: old + 0.03),
-        Gate(
-            name="audit",
-            candidate=_flags(candidate),
-            serving=_flags(serving) if serving else None,
-            fault="; ".join(candidate.audit_flags) or None,
-        ),
+        _audit(candidate, serving),
     ]
+
+
+def _gate(name: str, candidate: Phrase, serving: Phrase | None, fault: Phrase | None) -> Gate:
+    parts: dict[Part, Phrase | None] = {"candidate": candidate, "serving": serving, "fault": fault}
+    phrases = {part: each for part, each in parts.items() if each}
+    return Gate(name=name, phrases=phrases, **{part: str(each) for part, each in phrases.items()})
 
 
 def _enough_data(figures: Figures, limits: GateSettings) -> Gate:
     authentic, counterfeit = figures.counts.of_authentic.total, figures.counts.of_counterfeit.total
-    unit = "photos or lots (same-lot, so optimistic)" if figures.same_lot else "lots"
-    seen = f"{authentic} authentic and {counterfeit} counterfeit in {figures.lots} {unit}"
+    seen = phrase(
+        "gate-tested-same-lot" if figures.same_lot else "gate-tested",
+        authentic=authentic,
+        counterfeit=counterfeit,
+        lots=figures.lots,
+    )
     enough = min(authentic, counterfeit) >= limits.min_specimens and figures.lots >= limits.min_lots
-    fault = f"{seen}; it takes {limits.min_specimens} of each, in {limits.min_lots} lots"
-    return Gate(name="test data", candidate=seen, fault=None if enough else fault)
+    fault = phrase("gate-too-few", seen=seen, specimens=limits.min_specimens, lots=limits.min_lots)
+    return _gate("test data", seen, None, None if enough else fault)
 
 
-def _flags(figures: Figures) -> str:
-    count = len(figures.audit_flags)
-    return f"{count} flag{'s' * (count != 1)}"
+def _audit(candidate: Figures, serving: Figures | None) -> Gate:
+    def count(figures: Figures) -> Phrase:
+        return phrase("gate-flags", count=len(figures.audit_flags))
+
+    flags = candidate.audit_flag_phrases or tuple(map(verbatim, candidate.audit_flags))
+    fault = phrase("listed", items=flags) if flags else None
+    return _gate("audit", count(candidate), count(serving) if serving else None, fault)
 
 
 def _missed(figures: Figures) -> float | None:

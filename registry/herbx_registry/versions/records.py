@@ -15,6 +15,7 @@ from pydantic import AwareDatetime
 from sqlalchemy import ColumnElement, select
 
 from herbx_base.errors import RefusedError, UnavailableError
+from herbx_base.phrases import Phrase, phrase
 from herbx_protocol.manifest import Manifest
 from herbx_protocol.message import Message
 from herbx_protocol.plan import bundle_target
@@ -39,6 +40,15 @@ class Version(Message):
 
     def __str__(self) -> str:
         return f"{self.name} v{self.number}{' (synthetic)' if self.manifest.synthetic else ''}"
+
+    @property
+    def phrase(self) -> Phrase:
+        """How it is named as a value of an error."""
+        return phrase(
+            "version-named-synthetic" if self.manifest.synthetic else "version-named",
+            name=self.name,
+            number=self.number,
+        )
 
 
 class VersionRecords:
@@ -107,11 +117,15 @@ class VersionRecords:
             return self._read()
         return self._read(model_versions.c.sha256.in_(self._hashes(name).values()))
 
+    def versions_so_far(self, name: str) -> list[Version]:
+        """Of a model whose exact name is known, and which may have none yet."""
+        return self._read(model_versions.c.name == name)
+
     def version(self, name: str, number: int | None = None) -> Version:
         """With no number, the newest."""
         hashes = self._hashes(name)
         if (sha256 := hashes.get(max(hashes) if number is None else number)) is None:
-            raise RefusedError(f"{name} has no version {number}: its newest is {max(hashes)}")
+            raise RefusedError("version-unknown", name=name, number=number, newest=max(hashes))
         return self.by_hash([sha256])[sha256]
 
     def stable(self, name: str) -> Version | None:
@@ -124,7 +138,7 @@ class VersionRecords:
     def bundle(self, version: Version) -> bytes:
         content = self.store.objects.get(bundle_target(version.sha256))
         if hashlib.sha256(content).hexdigest() != version.sha256:
-            raise RefusedError(f"the stored bundle of {version} is damaged: restore a backup")
+            raise RefusedError("version-bundle-damaged", version=version)
         return content
 
     def mirror(self) -> None:
@@ -167,8 +181,10 @@ class VersionRecords:
         wanted = _plain(name)
         if hashes := {n: sha256 for sha256, (of, n) in numbers.items() if _plain(of) == wanted}:
             return hashes
-        known = ", ".join(sorted({of for of, _ in numbers.values()})) or "none; run herbx train"
-        raise RefusedError(f"there is no model {name!r} (the models are: {known})")
+        if not numbers:
+            raise RefusedError("model-none-trained", name=name)
+        known = sorted({of for of, _ in numbers.values()})
+        raise RefusedError("model-not-registered", name=name, models=known)
 
     def _read(self, *conditions: ColumnElement[bool]) -> list[Version]:
         states = self.published().states()

@@ -3,7 +3,6 @@
 Importing this takes seconds, so it is imported where it is used.
 """
 
-import fcntl
 import hashlib
 import logging
 import os
@@ -22,6 +21,7 @@ os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
 import mlflow.onnx
 import onnx
+from filelock import FileLock
 from mlflow import MlflowClient, MlflowException
 from mlflow.entities import Metric, Param, RunInfo
 
@@ -148,8 +148,7 @@ class Tracker:
 def open_tracker(folder: Path, uri: str | None) -> Iterator[Tracker]:
     """With no `uri`, MLflow runs on SQLite in `folder`. Its errors become `UnavailableError`."""
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # Two first uses would race MLflow's migration.
+    with FileLock(folder / "lock"):  # Two first uses would race MLflow's migration.
         where = uri or local_uri(folder)
         try:
             yield Tracker(
@@ -158,7 +157,7 @@ def open_tracker(folder: Path, uri: str | None) -> Iterator[Tracker]:
             )
         except MlflowException as error:
             cause = re.sub(r"(?<=://)[^/\s]*@", "", " ".join(str(error).split()))  # A password.
-            raise UnavailableError(f"MLflow failed: {cause}") from None
+            raise UnavailableError("mlflow-failed", cause=cause) from None
 
 
 def local_uri(folder: Path) -> str:

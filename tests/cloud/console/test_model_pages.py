@@ -1,13 +1,24 @@
+import html
+import re
 import sys
 
 import pytest
 from playwright.sync_api import expect
 
+from herbx_base.phrases import phrase
 from herbx_cloud.console.app import build_console
+from herbx_cloud.fleet.devices import record_statuses
 from herbx_cloud.labelling.pool.pools import Pool
+from herbx_cloud.release import rollouts
+from herbx_protocol.plan import Comparison, LotComparison, ReleaseStatus
+from herbx_protocol.status import DeviceStatus
 from herbx_registry.registry import Registry
+from herbx_registry.rollout.steps import Wave
+from herbx_store.schema.base import now
+from herbx_store.schema.console import jobs
 from tests.support.browser import open_page
 from tests.support.bundles import colour_bundle
+from tests.support.cloud import admit
 from tests.support.console import account, client, served, sign_in
 from tests.support.releases import PASSPHRASE, Fleet, add_version, fill_pool
 from tests.support.services import wait_for
@@ -73,30 +84,131 @@ def test_an_operator_approves_rolls_out_rolls_back_and_recalls(fleet, tmp_path):
     assert done == [("operator", action) for action in actions]
 
 
+def korean_console(cloud, train_command=()):
+    http = client(build_console(cloud, train_command), "operator", "운영자")
+    http.headers["accept-language"] = "ko"
+    return http
+
+
+def text_of(answer):
+    assert answer.status_code == 200
+    main = re.search("<main.*</main>", answer.text, re.DOTALL)[0]
+    return html.unescape(re.sub("<(code|pre)>.*?</\\1>|<[^>]*>", " ", main, flags=re.DOTALL))
+
+
+def english_in(text):
+    """Words other than names and the time zone."""
+    words = set(re.findall(r"\b[A-Za-z]{3,}\b", text, re.ASCII))
+    names = {"red", "green", "operator", "herbx", "Herb", "MLflow"}
+    return words - names - {now().astimezone().tzname()}
+
+
+def test_a_blocked_version_is_explained_in_korean(fleet, tmp_path):
+    fill_pool(fleet.cloud, tmp_path / "photos")
+    fleet.release(colour_bundle(seed=1))
+    caveat = phrase("caveat-no-stranger-test")
+    bundle = colour_bundle(swapped=True, caveats=(str(caveat),), caveat_phrases=(caveat,))
+    sha256 = add_version(fleet.registry, bundle).sha256
+    http, api = korean_console(fleet.cloud), f"/api/versions/{sha256}"
+
+    http.post(f"{api}/approval", json={"passphrase": PASSPHRASE})
+    wait_for(lambda: http.get(f"{api}/comparison").json()["ended_at"])
+    result = http.get(f"{api}/comparison").json()["result"]
+    assert (result["refusal"]["code"], result["refusal"]["retry"]) == ("version-blocked", False)
+    assert "missed counterfeits: 100.0% is over the limit of 3.0%" in result["refused"]
+    text = text_of(http.get(f"/models/{sha256}"))
+    for said in ("기준 미달로 승인되지", "100.0%로 허용 한도(3.0%)를 초과합니다", "표본 부족"):
+        assert said in text
+    assert caveat.sentences("ko") in text
+    assert english_in(text) <= {bundle.manifest.lineage.recipe}
+
+
+def test_jobs_that_were_stored_without_codes_keep_their_words(fleet):
+    sha256 = add_version(fleet.registry, colour_bundle()).sha256
+    gates = [{"name": "worst site", "candidate": "too few to rate", "serving": None, "fault": None}]
+    found = {"gates": gates, "against": None, "against_figures": None}
+    ended = {"actor": "operator", "started_at": now(), "ended_at": now()}
+    compared = {"kind": "compare", "result": {"assessment": found, "refused": "it was refused"}}
+    with fleet.cloud.store.write() as connection:
+        connection.execute(jobs.insert().values(ended | compared | {"subject": sha256}))
+        connection.execute(jobs.insert().values(**ended, kind="train", subject="red", error="full"))
+    http = client(build_console(fleet.cloud), "operator")
+    text = text_of(http.get(f"/models/{sha256}"))
+    assert ("too few to rate" in text, "it was refused" in text) == (True, True)
+    assert "Met" not in text
+    assert "full." in text_of(http.get("/models"))
+
+
+def test_a_rollout_runs_and_halts_in_korean_while_the_api_keeps_its_english(fleet):
+    device = admit(fleet.cloud.store, "부산")
+    fleet.release(colour_bundle(seed=1))
+    version = fleet.release(colour_bundle(seed=2), [Wave(sites=("부산",), shadow=True)])
+    http = korean_console(fleet.cloud)
+
+    running = text_of(http.get("/models"))
+    assert "부산 섀도 실행" in running
+    assert "로트 3개의 트레이 10개가 필요합니다" in running
+    [progress] = http.get("/api/rollouts").json()
+    assert progress["waves"] == ["shadow on 부산", "100%"]
+    assert progress["next_step"].endswith("needs 10 trays in 3 lots")
+
+    lots = [LotComparison(lot="0" * 32, trays=4, specimens=100, reversed=40)] * 3
+    seen = Comparison(candidate=version.sha256, attempt=2, role="shadow", lots=lots)
+    status = DeviceStatus(agent_version="0", releases=ReleaseStatus(comparisons=[seen]))
+    record_statuses(fleet.cloud.store, {device: status.model_dump_json().encode()})
+    rollouts.watch(fleet.cloud)
+
+    halted, ledger = (text_of(http.get(path)) for path in ("/models", "/models/ledger"))
+    for text in (halted, ledger):
+        assert "로트 3개 중 3개에서 판정이 뒤집혔습니다" in text
+    assert english_in(running + halted + ledger) == set()
+    [progress] = http.get("/api/rollouts").json()
+    english = f"on station {device}, verdicts were reversed in 3 of 3 lots"
+    assert progress["halted"] == fleet.registry.ledger()[-1].reason == english
+    assert progress["halted_phrase"]["values"]["cause"]["code"] == "halt-reversals"
+
+
 def test_a_training_is_followed_to_its_end_and_a_restart_does_not_leave_it_running(fleet, tmp_path):
     Pool.declare(fleet.cloud.store, ["-red", "green"], "-red")
     go = tmp_path / "go"
     script = f"""
-import os, sys, time
-from herbx.terminal.streams import progress_bars
-with progress_bars() as report:
-    report("Training", 3, 8)
-    while not os.path.exists({str(go)!r}):
+import pathlib, sys, time
+from herbx.terminal.streams import print_failure_json, progress_bars
+from herbx_base.errors import UnavailableError
+from herbx_base.phrases import phrase
+with progress_bars(pathlib.Path(sys.argv[-2].removeprefix("--progress-file="))) as report:
+    report(phrase("stage-reading"), 3, 8)
+    print("A line like this one: 7/7", file=sys.stderr, flush=True)
+    while not pathlib.Path({str(go)!r}).exists():
         time.sleep(0.02)
-sys.exit(" ".join(sys.argv[1:]))"""
-    http = client(build_console(fleet.cloud, [sys.executable, "-c", script]), "operator")
+print_failure_json(UnavailableError("mlflow-failed", cause=" ".join(sys.argv[1:4])))
+sys.exit(1)"""
+    http = korean_console(fleet.cloud, [sys.executable, "-c", script])
 
-    def job():
-        return http.get("/api/training", params={"name": "-red"}).json()["job"]
+    def training():
+        return http.get("/api/training", params={"name": "-red"}).json()
 
     assert http.post("/api/training", json={"name": "-red", "recipe": "a.toml"}).status_code == 422
     assert http.post("/api/training", json={"name": "-red"}).status_code == 202
     assert http.post("/api/training", json={"name": "-red"}).status_code == 400
-    wait_for(lambda: "Training · 3/8" in http.get("/models").text)
+    wait_for(lambda: training()["output"]["lines"])
+    assert training()["output"]["stage"] == "Reading photos"
+    assert "사진 읽는 중 · 3/8" in http.get("/models").text
     build_console(fleet.cloud)
-    assert "stopped" in job()["error"]
+    assert "stopped" in training()["job"]["error"]
     go.touch()
-    wait_for(lambda: job()["error"] == "--name=-red --recipe=default --seed=0")
+    wait_for(lambda: training()["job"]["code"] == "mlflow-failed")
+    job, options = training()["job"], "--name=-red --recipe=default --seed=0"
+    assert (job["values"], job["retry"], job["result"]) == ({"cause": options}, True, None)
+    assert f"MLflow에서 오류가 났습니다 ({options})." in http.get("/models").text
+
+
+def test_a_training_that_dies_without_an_answer_says_so_and_shows_its_log(fleet):
+    Pool.declare(fleet.cloud.store, ["red", "green"], "red")
+    http = korean_console(fleet.cloud, [sys.executable, "-c", "raise MemoryError"])
+    http.post("/api/training", json={"name": "red"})
+    wait_for(lambda: "종료 상태 1" in http.get("/models").text)
+    assert "MemoryError" in http.get("/models").text
 
 
 def test_a_page_shows_the_effect_of_a_job_that_ends_while_it_is_made(fleet, monkeypatch):

@@ -79,7 +79,7 @@ def test_model_that_is_bad_only_on_field_photos_is_rolled_back_at_the_canary(fle
 
     progress = step(fleet)
     assert (progress.stable, progress.candidate) == (1, None)
-    assert "referrals jumped in 3 of 3 lots" in progress.halted
+    assert "referrals jumped in 3 of 3 lots" in str(progress.halted)
     entry = fleet.registry.ledger()[-1]
     assert (entry.actor, entry.action, entry.version) == ("herbx", "halt and roll back", 2)
     for late, cause in ((None, "halted and rolled back by itself"), (2, "not the one being")):

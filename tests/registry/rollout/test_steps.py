@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from herbx_base.errors import RefusedError
+from herbx_base.errors import RefusedError, verbatim
+from herbx_base.phrases import Phrase
 from herbx_protocol.plan import Comparison, Failure, LotComparison, ReleaseStatus
 from herbx_registry.rollout import steps
 from herbx_registry.rollout.health import Limits, StationState
@@ -79,10 +80,8 @@ def test_one_sites_trouble_is_not_hidden_by_a_large_fleet():
     fleet = fleet_of(100)
     track = started(fleet, [Wave(share=1)])
     fleet = [reporting(track, s, [REFERRING if s.id == "d7" else GOOD] * 3) for s in fleet]
-    assert steps.next_step(track, fleet) == (
-        "halt",
-        "on station d7, referrals jumped in 3 of 3 lots",
-    )
+    action, why = steps.next_step(track, fleet)
+    assert (action, str(why)) == ("halt", "on station d7, referrals jumped in 3 of 3 lots")
 
 
 def test_paused_rollout_does_not_advance_but_a_failure_still_halts_it():
@@ -91,7 +90,31 @@ def test_paused_rollout_does_not_advance_but_a_failure_still_halts_it():
     assert steps.next_step(track, [reporting(track, station, [GOOD] * 3)]).action == "wait"
     failure = Failure(name="red", sha256=NEW, attempt=track.attempt, cause="self-test failed")
     failed = replace(station, status=ReleaseStatus(failures=[failure]))
-    assert steps.next_step(track, [failed]) == ("halt", "on station d0, self-test failed")
+    action, why = steps.next_step(track, [failed])
+    assert (action, str(why)) == ("halt", "on station d0, self-test failed")
+
+
+@pytest.mark.parametrize(
+    ("coded", "shown"),
+    [
+        ('{"code": "wave-paused", "values": {}}', "일시 중지됨"),
+        ('{"code": "from-a-later-release", "values": {}}', "its own words"),
+        ('{"code": "verbatim", "values": {"text": "\\u0000"}}', "its own words"),
+        ('{"code": "verbatim", "values": {"text": ' + "[" * 99 + "]" * 99 + "}}", "its own words"),
+        ("null", "its own words"),
+    ],
+)
+def test_a_stations_failure_keeps_its_english_unless_its_phrase_is_known_and_storable(coded, shown):
+    fields = f'"name": "red", "sha256": "{NEW}", "attempt": 1, "cause": "its own words"'
+    failure = Failure.model_validate_json(f'{{{fields}, "phrase": {coded}}}')
+    assert failure.cause_said.line("ko") == shown
+
+
+def test_a_halt_is_stored_in_english_too_and_one_without_a_code_still_reads():
+    halted = steps.halt(started(fleet_of(2)), why := Phrase("wave-paused"))
+    stored = Track.model_validate_json(halted.model_dump_json())
+    assert (stored.halted, stored.halted_said) == ("paused", why)
+    assert Track(name="red", halted="it was slow").halted_said == verbatim("it was slow")
 
 
 def test_plan_for_a_thousand_stations_is_no_longer_than_for_two():
@@ -117,7 +140,7 @@ def test_healthy_waves_only_grow_and_each_needs_its_own_stations(fleet, shares):
         for healthy, action in ((before, "wait"), (now, "advance")):
             heard = [reporting(track, s, [GOOD] * 3) if s.id in healthy else s for s in fleet]
             assert steps.next_step(track, heard).action == action
-        assert cohort(steps.halt(track, "why"), fleet) == set()
+        assert cohort(steps.halt(track, verbatim("why")), fleet) == set()
         track, before = steps.advance(track, fleet), now
     assert (track.stable, track.earlier, len(before)) == (NEW, (OLD,), len(fleet))
 

@@ -19,6 +19,7 @@ from herbx.cli.cloud.operator import (
 )
 from herbx.terminal.streams import JsonFlag, ask_secret, percent, print_json, print_table, stdout
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import local_time
 
 if TYPE_CHECKING:
     from herbx_cloud.release.assessment import Assessment
@@ -75,6 +76,7 @@ def show(
         "authentic": manifest.authentic,
         "same-lot scores": "yes, so optimistic" if manifest.same_lot else "no",
         **manifest.lineage.model_dump(),
+        "trained_at": local_time(manifest.lineage.trained_at),
         "MLflow run": version.run_id,
         **{key: f"{value:.4g}" for key, value in version.metrics.items()},
     }
@@ -121,7 +123,7 @@ def approve(
     registry = cloud.registry
     version = registry.version(name, number)
     if version.state == "recalled":
-        raise RefusedError(f"{version} was recalled, for good: train a new version")
+        raise RefusedError("version-recalled", version=version)
     secret = passphrase(registry)
     assessment = assess(cloud, version)
     if not as_json:
@@ -174,10 +176,7 @@ def attach(
     named = re.fullmatch(r"([0-9a-f]{64})\.([a-z0-9.-]+)\.engine", engine.name)
     version = registry.by_hash([named[1]]).get(named[1]) if named else None
     if named is None or version is None:
-        raise RefusedError(
-            f"{engine.name} does not name a version: keep the name that the station gave it, "
-            "BUNDLE_HASH.PROFILE.engine"
-        )
+        raise RefusedError("engine-file-misnamed", file=engine.name)
     registry.attach_engine(version, named[2], engine.read_bytes(), actor(), passphrase(registry))
     stdout.print(f"Stations with {named[2]} will fetch this engine for {version}.")
 
@@ -194,7 +193,7 @@ def ledger(as_json: JsonFlag = False) -> None:
     rows = (
         (
             each.sequence,
-            f"{each.at:%Y-%m-%d %H:%M}",
+            local_time(each.at),
             each.actor,
             f"{each.action} {each.details.get('device', '')}",
             each.sha256 and versions.get(each.sha256, each.sha256),
@@ -202,7 +201,7 @@ def ledger(as_json: JsonFlag = False) -> None:
         )
         for each in entries
     )
-    print_table(("", "UTC", "who", "what", "version", "why"), rows)
+    print_table(("", "when", "who", "what", "version", "why"), rows)
 
 
 @app.command()
@@ -210,7 +209,7 @@ def renew() -> None:
     """Sign the approvals again before they expire."""
     registry = cloud_for_releases().registry
     registry.renew(actor(), passphrase(registry))
-    stdout.print(f"Signed until {registry.published().repository.targets.expires:%Y-%m-%d}.")
+    stdout.print(f"Signed until {local_time(registry.published().repository.targets.expires)}.")
 
 
 @app.command("rotate-key")
@@ -228,11 +227,9 @@ def rotate_key(key: Key) -> None:
 
 
 def _print_gates(assessment: "Assessment") -> None:
-    from herbx_registry.versions.gates import UNRATED
-
     rows = []
     for gate in assessment.gates:
-        met = "" if gate.candidate == UNRATED else "ok"
+        met = "ok" if gate.rated else ""
         result = f"blocks: {gate.fault}" if gate.fault else met
         rows.append((gate.name, gate.candidate, gate.serving, result))
     print_table(("gate", str(assessment.candidate), str(assessment.against or ""), ""), rows)

@@ -18,7 +18,7 @@ PASSWORD = "HERBX_PASSWORD"
 
 def version_number(text: str) -> int:
     if not (digits := text.strip().lower().removeprefix("v")).isdecimal():
-        raise RefusedError(f"{text!r} is not a version: give its number, such as 2 or v2")
+        raise RefusedError("version-not-a-number", text=text)
     return int(digits)
 
 

@@ -15,7 +15,7 @@ from herbx.cli.cloud.operator import (
     version_number,
 )
 from herbx.terminal.streams import JsonFlag, print_json, print_table, stdout
-from herbx_base.errors import RefusedError
+from herbx_registry.rollout import defaults
 
 if TYPE_CHECKING:
     from herbx_cloud.cloud import Cloud
@@ -42,27 +42,34 @@ def start(
     wave: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="WHO", help="A share such as 10%, or a site; repeat it. [default: 5% 25% 100%]"
+            metavar="WHO",
+            help="A share such as 10%, or a site; repeat it. "
+            f"[default: {' '.join(defaults.WAVES_AS_TYPED)}]",
         ),
     ] = None,
-    min_trays: Annotated[int, typer.Option(min=1, help="That a wave must judge to advance.")] = 10,
+    min_trays: Annotated[
+        int, typer.Option(min=1, help="That a wave must judge to advance.")
+    ] = defaults.MIN_TRAYS,
     min_lots: Annotated[
-        int, typer.Option(min=2, max=20, help="That those trays must come from.")
-    ] = 3,
+        int,
+        typer.Option(
+            min=defaults.FEWEST_LOTS,
+            max=defaults.MOST_LOTS,
+            help="That those trays must come from.",
+        ),
+    ] = defaults.MIN_LOTS,
     max_reversed: Annotated[
         int, typer.Option(min=1, max=100, help="The percentage of verdicts that may be reversed.")
-    ] = 25,
+    ] = defaults.MAX_REVERSED_PERCENT,
     as_json: JsonFlag = False,
 ) -> None:
     """Release a version. Waves advance, or halt and roll back, while `herbx cloud up` runs."""
     from herbx_cloud.release import rollouts
     from herbx_registry.rollout.health import Limits
 
-    if everywhere and (shadow or wave):
-        raise RefusedError("--all leaves no station for --shadow or --wave: give one or the other")
     cloud = cloud_for_releases()
     version = cloud.registry.version(name, number)
-    waves = [] if everywhere else rollouts.read_waves(cloud, version.name, shadow, wave or [])
+    waves = rollouts.read_waves(cloud, version.name, shadow, wave or [], everywhere)
     limits = Limits(min_trays=min_trays, min_lots=min_lots, reversed=max_reversed / 100)
     rollouts.start(cloud, version, waves, limits, actor())
     _report(cloud, version.name, as_json)
@@ -175,7 +182,7 @@ def _print_progress(progress: "Progress") -> None:
     if progress.wave:
         stdout.print(
             f"{label(progress.candidate)} is at wave {progress.wave} of "
-            f"{' → '.join(progress.waves)}: {progress.next_step}."
+            f"{' → '.join(map(str, progress.waves))}: {progress.next_step}."
         )
     if lots := [lot for each in progress.comparisons.values() for lot in each.lots]:
         stdout.print(

@@ -41,11 +41,12 @@ def train(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE.herbx", help="Also write the bundle here.")
     ] = None,
+    progress_file: Annotated[Path | None, typer.Option(hidden=True)] = None,  # For the console.
     as_json: JsonFlag = False,
 ) -> None:
     """Train a model, score it on held-out lots and register it for approval."""
     if out and (out.is_dir() or not out.parent.is_dir()):
-        raise RefusedError(f"cannot write {out}: name a file in a folder that exists")
+        raise RefusedError("train-out-not-writable", path=out)
 
     from herbx_base.durable import write_durably
     from herbx_cloud.cloud import Cloud
@@ -57,18 +58,21 @@ def train(
     from herbx_trainer.recipe import Recipe
 
     method, cloud = Recipe.load(recipe), Cloud.open(home())
-    with progress_bars() as report:
+    with progress_bars(progress_file) as report:
         seedless: list[Path] = []
         if folder:
             imported = import_folder(cloud.store, folder, authentic, name, report=report)
             pool, seedless = imported.pool, list(map(Path, imported.seedless))
             for warning in imported.warnings():
-                stderr.print(warning)
+                stderr.print(str(warning))
         else:
             pool = Pool.open(cloud.store, name or authentic)
             if authentic and folded(authentic) != folded(pool.authentic):
                 raise RefusedError(
-                    f"{pool.name}'s authentic class is {pool.authentic}, not {authentic}"
+                    "train-other-authentic",
+                    name=pool.name,
+                    authentic=pool.authentic,
+                    given=authentic,
                 )
         snapshot = freeze(pool)
         sheet = contact_sheet(snapshot, method.input, seedless)

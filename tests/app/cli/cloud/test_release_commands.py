@@ -8,10 +8,14 @@ from typer.testing import CliRunner
 from herbx.cli.cloud.operator import actor
 from herbx.cli.main import app
 from herbx_base.errors import RefusedError
+from herbx_cloud.console.app import build_console
 from herbx_registry.registry import Registry
+from herbx_registry.rollout.health import Limits
+from herbx_registry.rollout.steps import DEFAULT_WAVES
 from tests.support.agents import agent_process, versions
 from tests.support.bundles import colour_bundle
 from tests.support.cloud import admit, enrol, new_cloud, serving
+from tests.support.console import client
 from tests.support.releases import PASSPHRASE, add_version, approved, fill_pool
 from tests.support.services import wait_for
 
@@ -99,6 +103,21 @@ def test_command_run_as_the_services_user_is_not_taken_for_the_clouds_own_step(m
     assert actor() == "herbx (command line)"
     monkeypatch.setenv("SUDO_USER", "operator")
     assert actor() == "operator"
+
+
+def test_the_command_and_the_api_start_a_rollout_with_the_registrys_defaults(cloud):
+    admit(cloud.store, "Busan")
+    *_, second = (approved(cloud.registry, colour_bundle(seed=seed)) for seed in (1, 2))
+    herbx("rollout", "start", "red", 1)
+    http = client(build_console(cloud), "operator")
+    for start in (
+        lambda: herbx("rollout", "start", "red", 2),
+        lambda: http.post(f"/api/versions/{second.sha256}/rollout", json={}),
+    ):
+        start()
+        rollout = cloud.registry.published().track("red").rollout
+        assert (rollout.waves, rollout.limits) == (DEFAULT_WAVES, Limits())
+        herbx("rollout", "rollback", "red")
 
 
 def test_everyday_commands_import_no_heavy_library(cloud):

@@ -36,7 +36,9 @@ def test_a_folder_becomes_a_registered_bundle_and_stays_in_the_pool(tmp_path, he
     assert "empty.png: no whole seed" in first.stderr
     assert Image.open(herbx_home / "cloud" / "contact-sheet.jpg").height > 300
 
-    second = json.loads(herbx("train", "--recipe", QUICK_RECIPE, "--seed", 1, "--json").stdout)
+    options = ("--recipe", QUICK_RECIPE, "--seed", 1, "--progress-file", herbx_home / "step")
+    second = json.loads(herbx("train", *options, "--json").stdout)
+    assert json.loads((herbx_home / "step").read_bytes())["stage"]["code"] == "stage-registering"
     assert second["version"] == 2
     assert second["lineage"]["snapshot"] == Bundle.open(out).manifest.lineage.snapshot
     assert second["audit"]["specimens"] == 24
