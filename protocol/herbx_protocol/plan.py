@@ -5,10 +5,9 @@ writes the plan can choose among approved bundles and nothing else.
 """
 
 import hashlib
-import json
-from typing import Annotated, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from pydantic import AfterValidator, Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from herbx_base.errors import verbatim
 from herbx_base.phrases import Phrase, phrase
@@ -19,22 +18,11 @@ from herbx_protocol.trays import ModelRef
 METADATA_ROUTE = "/releases/metadata/"
 TARGETS_ROUTE = "/releases/targets/"
 PLAN_TARGET = "plan/fleet.json"
-_MOST_NESTED = 40
 
 
 def said(coded: Phrase | None, english: str) -> Phrase:
     """Text that was stored or sent, in the best form that this release has words for."""
     return coded if coded and coded.known else verbatim(english)
-
-
-def _storable(coded: Phrase | None) -> Phrase | None:
-    """The cloud keeps a station's phrase in PostgreSQL and in the ledger. One that either could
-    not read back is dropped, which leaves its English."""
-    text = json.dumps(coded and coded.values, default=str)
-    return None if "\\u0000" in text or text.count("{") + text.count("[") > _MOST_NESTED else coded
-
-
-Reported = Annotated[Phrase | None, AfterValidator(_storable)]
 
 
 def bundle_target(sha256: str) -> str:
@@ -124,7 +112,7 @@ class Failure(Message):
     sha256: Sha256
     attempt: NonNegativeInt
     cause: Note
-    phrase: Reported = None
+    phrase: Phrase | None = None
     """The cause as a code. A station of the first release sends none."""
 
     @property
@@ -169,5 +157,5 @@ class ReleaseStatus(Message):
     """Every recall that this station has heard of, which a restored cloud may have forgotten."""
     update_error: Note | None = None
     """Why the last check for updates failed. None if it worked."""
-    update_phrase: Reported = None
+    update_phrase: Phrase | None = None
     """`update_error` as a code."""

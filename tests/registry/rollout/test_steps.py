@@ -99,12 +99,10 @@ def test_paused_rollout_does_not_advance_but_a_failure_still_halts_it():
     [
         ('{"code": "wave-paused", "values": {}}', "일시 중지됨"),
         ('{"code": "from-a-later-release", "values": {}}', "its own words"),
-        ('{"code": "verbatim", "values": {"text": "\\u0000"}}', "its own words"),
-        ('{"code": "verbatim", "values": {"text": ' + "[" * 99 + "]" * 99 + "}}", "its own words"),
         ("null", "its own words"),
     ],
 )
-def test_a_stations_failure_keeps_its_english_unless_its_phrase_is_known_and_storable(coded, shown):
+def test_a_stations_failure_keeps_its_english_unless_its_phrase_is_known(coded, shown):
     fields = f'"name": "red", "sha256": "{NEW}", "attempt": 1, "cause": "its own words"'
     failure = Failure.model_validate_json(f'{{{fields}, "phrase": {coded}}}')
     assert failure.cause_said.line("ko") == shown
