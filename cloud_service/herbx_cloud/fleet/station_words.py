@@ -16,7 +16,7 @@ _MOST_NESTED = 8
 
 def with_sound_phrases(status: DeviceStatus) -> DeviceStatus:
     """Without those that cannot be put into words, which leaves the notes beside them."""
-    warnings = tuple(map(_if_sound, status.warning_phrases))
+    warnings = tuple(map(said, map(_if_sound, _warnings(status)), status.warnings))
     failures = tuple(
         each.model_copy(update={"phrase": _if_sound(each.phrase)})
         for each in status.releases.failures
@@ -28,14 +28,18 @@ def with_sound_phrases(status: DeviceStatus) -> DeviceStatus:
 
 def troubles(status: DeviceStatus) -> list[Phrase]:
     """A stored status's warnings, its trouble with updates, and the bundles that it set aside."""
-    releases, coded = status.releases, status.warning_phrases
-    if len(coded) != len(status.warnings):
-        coded = (None,) * len(status.warnings)
+    releases = status.releases
     return [
-        *map(said, coded, status.warnings),
+        *_warnings(status),
         *([said(releases.update_phrase, releases.update_error)] if releases.update_error else []),
         *(each.cause_said for each in releases.failures),
     ]
+
+
+def _warnings(status: DeviceStatus) -> list[Phrase]:
+    if len(status.warning_phrases) != len(status.warnings):
+        return [said(None, note) for note in status.warnings]
+    return list(map(said, status.warning_phrases, status.warnings))
 
 
 def _if_sound(coded: Phrase | None) -> Phrase | None:
