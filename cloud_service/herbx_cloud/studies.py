@@ -53,7 +53,7 @@ def plan_study(
             conflicts = import_folder(store, path, authentic, report=report).conflicts
         snapshot = freeze(pool)
         if lacking := set(pool.classes) - set(snapshot.classes):
-            raise RefusedError(f"{min(lacking)!r} has no usable seed: add photos or remove it")
+            raise RefusedError("study-class-without-seeds", name=min(lacking))
 
         whole, notes = read_sets(INTERNAL, _photos(pool, inside), [] if others else cameras, report)
         notes += [f"left out: {conflict}" for conflict in conflicts]
@@ -107,7 +107,7 @@ def _photos(pool: Pool, folders: Sequence[LabelledFolder]) -> list[LabelledPhoto
         try:
             spelt = {name: pool.class_named(name) for name in folder.classes}
         except RefusedError as error:
-            raise RefusedError(f"{folder.path}: {error}") from error
+            raise error.about(folder.path) from error
         photos += [photo._replace(label=spelt[photo.label]) for photo in folder.photos]
     return photos
 
@@ -127,7 +127,7 @@ def _without_copies(sets: list[SeedSet], known: list[bytes], notes: list[str]) -
         notes.append(f"left out as copies of internal photos: {some_of(sorted(copies))}")
     kept = [each.only(lambda seed: seed.photo not in copies) for each in sets]
     if not any(seed.crop for seed in kept[0].seeds):
-        raise RefusedError(f"{sets[0].name} has no seed that is not also in the internal folder")
+        raise RefusedError("study-external-all-copies", name=sets[0].name)
     return kept
 
 

@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 from herbx_base.errors import RefusedError
 from herbx_cloud.console.access import Expert, TheCloud, Viewer
 from herbx_cloud.labelling.pool import labels
+from herbx_cloud.labelling.pool.label_sheets import import_sheet
 from herbx_cloud.labelling.pool.pools import Pool
-from herbx_cloud.labelling.pool.sheets import import_sheet
 from herbx_cloud.labelling.review import queue
 from herbx_cloud.labelling.review.accuracy import FieldAccuracy, field_accuracy
 from herbx_cloud.labelling.review.browsing import station_lots
@@ -64,7 +64,7 @@ def label(me: Expert, pool: ThePool, said: Labelling) -> Recorded:
 def label_lot(me: Expert, pool: ThePool, lot_id: Id, said: LabResult) -> Recorded:
     """Record a lab's result. A pure one labels the lot's seeds; a mixed one is kept as a share."""
     if not station_lots(pool, 1, lot_id=lot_id):
-        raise RefusedError(f"{pool.name!r} has no lot {lot_id}")
+        raise RefusedError("pool-lot-not-found", pool=pool.name, lot=lot_id)
     result = labels.lot_label(pool, lot_id, said.label, labels.parse_share(said.percent))
     return Recorded(batch=labels.record(pool, [result], me.name, said.note), labels=1)
 
@@ -72,7 +72,7 @@ def label_lot(me: Expert, pool: ThePool, lot_id: Id, said: LabResult) -> Recorde
 @router.post("/sheets")
 def import_labels(me: Expert, pool: ThePool, sheet: UploadFile) -> Recorded:
     """Import a CSV file of labels or of lab results, whole or not at all."""
-    batch, count = import_sheet(pool, sheet.file.read(), sheet.filename or "the file", me.name)
+    batch, count = import_sheet(pool, sheet.file.read(), sheet.filename or "CSV", me.name)
     return Recorded(batch=batch, labels=count)
 
 

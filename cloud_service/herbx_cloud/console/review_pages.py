@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
+from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
+from herbx_base.web.answers import RequestRefusedError
 from herbx_cloud.console.access import TheCloud, Viewer
 from herbx_cloud.console.rendering import page
 from herbx_cloud.labelling.pool.pools import Pool
@@ -46,7 +47,8 @@ def lot(
 ) -> HTMLResponse:
     def content(pool: Pool) -> dict[str, object]:
         if not (found := browsing.station_lots(pool, 1, lot_id=lot_id)):
-            raise HTTPException(404)
+            missing = RequestRefusedError("pool-lot-not-found", pool=pool.name, lot=lot_id)
+            raise missing.answered(404)
         seeds = browsing.seeds_of_lot(pool, lot_id, skip, PAGE + 1)
         later = skip + PAGE if len(seeds) > PAGE else None
         return {"lot": found[0], "seeds": seeds[:PAGE], "later": later}

@@ -118,7 +118,7 @@ class Study:
                 try:
                     result = future.result()
                 except RefusedError as error:
-                    raise RefusedError(f"{run.name}: {error}") from error
+                    raise error.about(run.name) from error
                 if training:
                     run.keep_bundle(*result)
                 else:

@@ -1,9 +1,11 @@
 """Folds that no lot, duplicate or second face straddles. Each is a snapshot with its own crops."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+
+from sklearn.model_selection import BaseCrossValidator, GroupKFold, StratifiedGroupKFold
 
 from herbx_base.errors import RefusedError
 from herbx_store.packs import pack_key
@@ -56,32 +58,28 @@ def make_folds(
 
 
 def deal(examples: Sequence[Example], count: int) -> dict[str, int]:
-    """Each group's fold. The largest go first, each to where its classes are scarcest."""
-    groups: dict[str, Counter[str]] = defaultdict(Counter)
-    for each in examples:
-        groups[each.group][each.label] += 1
-    for label, found in sorted(Counter(n for seeds in groups.values() for n in seeds).items()):
+    """Each group's fold, such that the folds share each class as evenly as its groups allow."""
+    spread = Counter(label for label, _ in {(each.label, each.group) for each in examples})
+    for label, found in sorted(spread.items()):
         if found < count:
-            raise RefusedError(
-                f"{label} has {found} lots or separate photos, too few for {count} folds: "
-                f"give --folds {found} or fewer"
-            )
-    totals = Counter(each.label for each in examples)
-    held = [Counter[str]() for _ in range(count)]
-    places = {}
-    for name in sorted(groups, key=lambda name: (-groups[name].total(), _shuffled(name))):
-        crowding = [
-            sum(fold[label] * seeds / totals[label] ** 2 for label, seeds in groups[name].items())
-            for fold in held
-        ]
-        places[name] = crowding.index(min(crowding))
-        held[places[name]] += groups[name]
+            raise RefusedError("study-too-few-groups", name=label, groups=found, folds=count)
+    if spread.total() > len({each.group for each in examples}):  # Some group has several classes.
+        return _dealt(StratifiedGroupKFold(count), examples)
+    # Class by class, since beside a very large lot the stratified splitter takes small ones for
+    # nothing, and may leave a fold without their class.
+    places: dict[str, int] = {}
+    for label in spread:
+        places |= _dealt(GroupKFold(count), [each for each in examples if each.label == label])
     return places
+
+
+def _dealt(splitter: BaseCrossValidator, examples: Sequence[Example]) -> dict[str, int]:
+    labels = [each.label for each in examples]
+    # Hashes shuffle groups of equal size, alike in every process.
+    groups = [hashlib.sha256(each.group.encode()).hexdigest()[:16] for each in examples]
+    folds = splitter.split(labels, labels, groups)
+    return {examples[at].group: fold for fold, (_, tested) in enumerate(folds) for at in tested}
 
 
 def _held_out(seeds: SeedSet, keys: set[str]) -> SeedSet:
     return seeds.only(lambda seed: seed.key in keys) if seeds.origin == INTERNAL else seeds
-
-
-def _shuffled(name: str) -> bytes:
-    return hashlib.sha256(name.encode()).digest()

@@ -61,7 +61,9 @@ class Preset(Section):
         try:
             preset = cls.model_validate(read_toml(path) | changes)
         except ValidationError as error:
-            raise RefusedError(f"preset {name_or_path}: {describe(error.errors())}") from error
+            raise RefusedError(
+                "study-preset-invalid", name=name_or_path, causes=describe(error.errors())
+            ) from error
         if "recipes" in changes:
             return preset
         named = (str(path.parent / at) if is_file_name(at) else at for at in preset.recipes)
@@ -78,7 +80,7 @@ class Preset(Section):
             recipes += swept or [recipe]
         name, count = Counter(recipe.name for recipe in recipes).most_common(1)[0]
         if count > 1:
-            raise RefusedError(f"{count} recipes are named {name!r}: drop or rename all but one")
+            raise RefusedError("study-recipes-share-a-name", recipes=count, name=name)
         return recipes
 
     def cameras(self) -> list[SimulatedCamera]:

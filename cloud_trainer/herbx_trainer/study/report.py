@@ -5,9 +5,8 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-import jinja2
-
 from herbx_base.durable import write_durably
+from herbx_base.web.pages import Pages
 from herbx_trainer.study.driver import Study
 from herbx_trainer.study.figures import make_figures
 from herbx_trainer.study.galleries import make_galleries
@@ -27,15 +26,10 @@ def write_report(study: Study) -> tuple[Path, Table]:
     for run in study.runs:
         write_csv(run.folder / "predictions.csv", _predictions(run))
 
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    page = environment.get_template("report.html").render(
+    pages = Pages("herbx_trainer", "study", filters={"base64": _base64})
+    page = pages.render(
+        "report.html",
+        "en",
         study=study,
         fold=study.runs[0].fold,
         tables=tables,
@@ -45,6 +39,10 @@ def write_report(study: Study) -> tuple[Path, Table]:
     )
     write_durably(path := study.folder / "report.html", page.encode(errors="replace"))
     return path, tables["summary"]
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
 
 
 def _predictions(run: Run) -> Iterator[dict[str, object]]:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn import metrics
 
 from herbx_base.durable import write_durably
 from herbx_protocol.verdicts import RATES
@@ -54,12 +55,18 @@ class Scored:
 
     def roc(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """False and true positive rates, authentic being positive. A lost seed ranks worst."""
-        odds, real = self.outcomes["log_odds"], self.real
-        doubt = np.where(np.isnan(odds), np.where(real, np.inf, -np.inf), -odds)
-        steps = np.unique(doubt, return_inverse=True)[1]
-        passed = [np.r_[0, np.bincount(steps, side).cumsum()] for side in (~real, real)]
-        false, true = (each / (each[-1] or np.nan) for each in passed)
+        if self.real.all() or not self.real.any():
+            return np.full(2, np.nan), np.full(2, np.nan)
+        odds = self.outcomes["log_odds"]
+        known = np.nan_to_num(odds).astype(float)
+        beyond = 2 * np.abs(known).max(initial=1)
+        ranked = np.where(np.isnan(odds), np.where(self.real, -beyond, beyond), known)
+        false, true, _ = metrics.roc_curve(self.real, ranked)
         return false, true
+
+    def auc(self) -> float:
+        """NaN unless the set has both authentic and counterfeit seeds."""
+        return float(metrics.auc(*self.roc()))
 
 
 @dataclass(frozen=True, eq=False)

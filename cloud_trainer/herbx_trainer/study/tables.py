@@ -65,7 +65,7 @@ def confusion(study: Study) -> Iterator[Row]:
 
 def auc(study: Study) -> Iterator[Row]:
     for recipe, seeds, runs in study.results(simulated=False):
-        areas = [np.trapezoid(true, false) for false, true in map(Scored.roc, runs)]
+        areas = [run.auc() for run in runs]
         yield {"Test set": seeds.name, "Recipe": recipe, "AUC": Mean.of(areas, 4)}
 
 

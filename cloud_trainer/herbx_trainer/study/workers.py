@@ -15,7 +15,6 @@ from herbx_base.errors import RefusedError, UnavailableError
 from herbx_base.threads import CORES
 
 _WAIT_S = 30
-_RESUME = "finished runs are kept, so run the same command again"
 
 
 class Workers(NamedTuple):
@@ -33,9 +32,7 @@ def local_workers(slots: int | None) -> Iterator[Workers]:
     try:
         yield Workers(executor, slots, share_disk=True)
     except BrokenExecutor as error:
-        raise UnavailableError(
-            f"a worker died, perhaps for lack of memory: {_RESUME} with fewer --jobs"
-        ) from error
+        raise UnavailableError("study-worker-died") from error
     finally:
         held.close()
         executor.shutdown(cancel_futures=True)
@@ -44,7 +41,7 @@ def local_workers(slots: int | None) -> Iterator[Workers]:
 @contextmanager
 def dask_workers(address: str) -> Iterator[Workers]:
     if not re.fullmatch(r"((tcp|tls)://)?[^/\s]+:\d{1,5}", address):  # Dask hangs on some.
-        raise RefusedError(f"{address!r} is no Dask scheduler's address: give tcp://HOST:PORT")
+        raise RefusedError("study-dask-address-invalid", address=address)
 
     import dask
     import distributed
@@ -56,13 +53,15 @@ def dask_workers(address: str) -> Iterator[Workers]:
         try:
             client = connect(address, timeout=_WAIT_S, set_as_default=False)
         except (OSError, ValueError) as error:
-            raise UnavailableError(f"no Dask scheduler answers at {address}: {error}") from error
+            raise UnavailableError(
+                "study-dask-unreachable", address=address, cause=error
+            ) from error
         with client:
             try:
                 client.wait_for_workers(1, _WAIT_S)
                 yield Workers(client.get_executor(pure=False), len(client.nthreads()), False)
             except (distributed.KilledWorker, distributed.CancelledError, TimeoutError) as error:
-                raise UnavailableError(f"the Dask cluster failed ({error}): {_RESUME}") from error
+                raise UnavailableError("study-dask-failed", cause=error) from error
 
 
 def _usual_slots() -> int:

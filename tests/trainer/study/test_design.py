@@ -89,6 +89,19 @@ def test_every_fold_gets_every_class_evenly(lots_by_class):
         assert min(sizes) >= max(1, max(sizes) - max(lots))
 
 
+@pytest.mark.parametrize("shared", [False, True])
+def test_small_lots_reach_every_fold(shared):
+    sizes = {"real": [1, 1, 30 if shared else 3000, 3, 3], "fake": [3, 1, 30, 2, 2, 1, 1]}
+    examples = [
+        example(label, f"lot {lot}" if shared else f"{label} {lot}")
+        for label, lots in sizes.items()
+        for lot, size in enumerate(lots)
+        for _ in range(size)
+    ]
+    places = deal(examples, 5)
+    assert len({(each.label, places[each.group]) for each in examples}) == 10
+
+
 def test_too_few_lots_for_the_folds_are_refused():
     with pytest.raises(RefusedError, match=r"real has 4 lots.*--folds 4"):
         deal([example(group=f"lot {at}") for at in range(4)], 5)

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -112,6 +113,13 @@ def test_a_lost_seed_counts_against_every_score(known):
     assert means(tables.confusion(study), "Seeds", Class=green, Called="(lost)") == [1]
     # Of 16 pairs, 9 are in order, 3 tie, and the lost seed's 4 are wrong.
     assert means(tables.auc(study), "AUC") == pytest.approx([10.5 / 16])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_set_of_one_class_has_no_auc(known):
+    scored = known[0].runs[0].scored[0]
+    reds = scored.seeds.only(lambda seed: seed.label == known[1])
+    assert np.isnan(replace(scored, seeds=reds, outcomes=scored.outcomes[scored.real]).auc())
 
 
 def test_size_tables_find_the_small_seed_of_the_large_class(known):

@@ -10,6 +10,7 @@ from herbx.cli.cloud.operator import actor
 from herbx.cli.cloud.pool_options import NameOption, open_pool, say, title
 from herbx.terminal.streams import JsonFlag, print_json, print_table, stdout
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import local_time
 
 if TYPE_CHECKING:
     from herbx_cloud.labelling.pool.listing import LotRow, SpecimenRow
@@ -53,10 +54,10 @@ def specimens(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON line for each.")] = False,
 ) -> None:
     """List specimens, or write them out for labelling."""
-    from herbx_cloud.labelling.pool import listing, sheets
+    from herbx_cloud.labelling.pool import label_sheets, listing
 
     if csv and csv.exists():
-        raise RefusedError(f"{csv} exists, and may hold someone's labels: name a new file")
+        raise RefusedError("sheet-exists", path=csv)
     pool = open_pool(name)
     lot_id = None if lot is None else listing.LotIndex(pool).find(lot).id
     rows = (listing.disputed if disputed else listing.list_specimens)(pool, lot_id)
@@ -67,7 +68,7 @@ def specimens(
         rows = saving_crops(pool, rows, crops)
     if csv:
         with csv.open("x", encoding="utf-8", newline="") as file:
-            count = sheets.write_blank_labels(rows, file)
+            count = label_sheets.write_blank_labels(rows, file)
         say(as_json, {"specimens": count}, f"Wrote {count:,} specimens to {csv}.")
     elif as_json:
         for row in rows:
@@ -128,7 +129,7 @@ def label_lot(
     from herbx_cloud.labelling.pool import labels, listing
 
     if pure == (percent is not None):
-        raise RefusedError("give --pure if every seed is of that class, or else --percent")
+        raise RefusedError("label-share-not-given")
     pool, share = open_pool(name), labels.parse_share("pure" if percent is None else percent)
     result = labels.lot_label(pool, listing.LotIndex(pool).find(lot).id, label, share)
     _say_batch(as_json, labels.record(pool, [result], _author(by), note), 1)
@@ -145,7 +146,7 @@ def import_labels(
 
     Its columns are specimen and label, or lot, label and percent.
     """
-    from herbx_cloud.labelling.pool.sheets import MAX_SHEET_BYTES, import_sheet
+    from herbx_cloud.labelling.pool.label_sheets import MAX_SHEET_BYTES, import_sheet
 
     with file.open("rb") as stream:
         content = stream.read(MAX_SHEET_BYTES + 1)
@@ -172,11 +173,11 @@ def history(specimen: str, name: NameOption = None, as_json: JsonFlag = False) -
     from herbx_cloud.labelling.pool import labels
 
     found = labels.history(open_pool(name), specimen)
-    rows = [entry._asdict() | {"at": entry.at.isoformat(timespec="seconds")} for entry in found]
     if as_json:
-        print_json(rows)
+        print_json([e._asdict() | {"at": e.at.isoformat(timespec="seconds")} for e in found])
     else:
-        print_table(labels.LabelEntry._fields, (list(row.values()) for row in rows))
+        rows = (list((e._asdict() | {"at": local_time(e.at)}).values()) for e in found)
+        print_table(labels.LabelEntry._fields, rows)
 
 
 @app.command()

@@ -8,7 +8,16 @@ import typer
 from herbx.cli.cloud import labelling
 from herbx.cli.cloud.opening import open_cloud
 from herbx.cli.cloud.pool_options import NameOption, open_pool, say, title
-from herbx.terminal.streams import JsonFlag, print_json, print_table, progress_bars, stderr, stdout
+from herbx.terminal.streams import (
+    JsonFlag,
+    error_json,
+    print_json,
+    print_table,
+    progress_bars,
+    stderr,
+    stdout,
+)
+from herbx_base.translation import terminal_language
 
 app = typer.Typer(help="Import, label and export the seeds to train on.", no_args_is_help=True)
 app.add_typer(labelling.app)
@@ -30,11 +39,18 @@ def import_(
 
     with progress_bars() as report:
         done = import_folder(open_cloud().store, folder, authentic, name, synthetic, report)
-    for warning in done.warnings():
+    for warning in done.warnings(terminal_language()):
         stderr.print(f"herbx: {warning}")
+    result = vars(done) | {
+        "pool": done.pool.name,
+        "synthetic": done.pool.synthetic,
+        "unreadable": list(map(str, done.unreadable)),
+        "errors": list(map(error_json, done.unreadable)),
+        "conflicts": list(map(str, done.conflicts)),
+    }
     say(
         as_json,
-        vars(done) | {"pool": done.pool.name, "synthetic": done.pool.synthetic},
+        result,
         f"{title(done.pool)}: added {done.new_seeds:,} seeds from {done.new_photos:,} photos;"
         f" {done.known_photos:,} photos were already there."
         + (f" The labels are batch {done.batch}." if done.batch else ""),
@@ -72,7 +88,9 @@ def status(
     found = listing.status(pool)
     new = None if since is None else freezing.new_labels(pool, since)
     if as_json:
-        print_json(found._asdict() | {"new_labels": new})
+        print_json(
+            found._asdict() | {"conflicts": list(map(str, found.conflicts)), "new_labels": new}
+        )
         return
     stdout.print(f"{title(pool)}: {found.specimens:,} specimens; {pool.authentic} is authentic.")
     rows = ((label, *counts.values()) for label, counts in found.labelled.items())

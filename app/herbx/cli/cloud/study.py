@@ -56,9 +56,9 @@ def study(
 ) -> None:
     """Compare recipes on your own photos, with the papers' tables and figures."""
     if dask and jobs:
-        raise RefusedError("--jobs counts local processes: give it or --dask, not both")
+        raise RefusedError("study-jobs-with-dask")
     if out.is_file():
-        raise RefusedError(f"{out} is a file: --out names a folder")
+        raise RefusedError("study-folder-is-a-file", path=out)
 
     from herbx_cloud.cloud import Cloud
     from herbx_cloud.studies import log_run, plan_study

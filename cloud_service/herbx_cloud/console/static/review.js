@@ -67,7 +67,7 @@ function startGrid(root) {
     for (const { at: when, author, label: name, share, note, undone_by: undoneBy } of entries) {
       const shown = root.querySelector(`[data-label="${CSS.escape(name)}"] .badge`)?.textContent ?? name;
       const cells = [
-        new Date(when).toLocaleString(document.documentElement.lang), author,
+        new Date(when).toLocaleString(document.documentElement.lang, { timeZoneName: "short" }), author,
         share ? `${+(share * 100).toFixed(2)}% ${shown}` : shown,
         undoneBy ? `${dialog.dataset.undone} ${undoneBy}` : note,
       ];

@@ -43,7 +43,7 @@ def export_pool(
     seeds are named as views of it, so that they stay together when imported.
     """
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise RefusedError(f"{folder} is not an empty folder: export to a new one")
+        raise RefusedError("pool-export-folder-in-use", folder=folder)
     objects, synthetic = pool.store.objects, pool.synthetic
     if snapshot or split:
         frozen = Snapshot.open(objects, snapshot) if snapshot else freeze(pool)
@@ -62,7 +62,7 @@ def export_pool(
         ]
     crops = [crop for crop in crops if site is None or folded(site) == folded(crop.site or "")]
     if not crops:
-        raise RefusedError("no labelled seed matches, so there is nothing to export")
+        raise RefusedError("pool-export-empty")
 
     folder.mkdir(parents=True, exist_ok=True)
     if synthetic:

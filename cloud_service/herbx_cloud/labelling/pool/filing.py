@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from herbx_base.errors import HerbxError, from_os_error
 from herbx_base.phrases import phrase
 from herbx_base.progress import Progress
 from herbx_cloud.labelling.pool.pools import Pool
@@ -36,12 +37,13 @@ class Filing:
         """By tray id, each file that has those bytes."""
         self.crops: dict[str, str] = {}
         """The tray id of each file that looks like a stored crop, by its hash."""
-        self.unreadable: list[str] = []
+        self.unreadable: list[HerbxError] = []
         for done, photo in enumerate(folder.photos, 1):
             try:
                 sha256, head = _hash_and_head(photo.path)
             except OSError as error:
-                self.unreadable.append(f"{path_text(photo.path)}: {error.strerror}")
+                cause = from_os_error(error)
+                self.unreadable.append(cause if error.filename else cause.about(photo.path))
             else:
                 self.files.setdefault(tray_id := self._key("photo", sha256), []).append(photo)
                 if b"\x89PNG" in head[1:]:  # A JPEG with its mask inside.

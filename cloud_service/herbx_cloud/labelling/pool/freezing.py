@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 from sqlalchemy import select, update
 
 from herbx_base.errors import RefusedError
-from herbx_cloud.labelling.pool.pools import Pool, quoted
+from herbx_cloud.labelling.pool.pools import Pool
 from herbx_cloud.labelling.pool.splits import BY_PHOTO, Splits, assign
 from herbx_cloud.labelling.pool.survey import LOT_NAME, NAMED_TRAYS, Survey, survey
 from herbx_protocol.lots import folded
@@ -92,9 +92,7 @@ def hold_out(pool: Pool, lot_names: Sequence[str]) -> None:
             folded(lot or "") for lot, id_ in members if earlier.sources.get(id_) == "train"
         }
         if refused := [name for name in lot_names if folded(name) in learned]:
-            raise RefusedError(
-                f"too late to hold out {quoted(refused)}: a model may have learned from it"
-            )
+            raise RefusedError("pool-hold-out-too-late", lots=refused)
         if _store_splits(pool, revision, earlier, Splits(wanted, {})):
             return
 
@@ -132,15 +130,10 @@ def _check_usable(snapshot: Snapshot) -> None:
     present = {(each.label, each.split) for each in snapshot.examples}
     for label in (snapshot.authentic, *snapshot.classes):
         if (label, "train") not in present:
-            raise RefusedError(
-                f"{snapshot.name!r} has no seed of {label!r} to train on: add photos or labels"
-            )
+            raise RefusedError("pool-class-untrainable", pool=snapshot.name, name=label)
     if len(snapshot.classes) < 2:
-        raise RefusedError(f"{snapshot.name!r} has no counterfeit seed: add photos or labels")
+        raise RefusedError("pool-without-counterfeits", pool=snapshot.name)
     tested = {label for label, split in present if split == "test"}
     if snapshot.authentic not in tested or len(tested) < 2:
-        lacking = quoted(label for label in snapshot.classes if label not in tested)
-        raise RefusedError(
-            f"{snapshot.name!r} has no seed of {lacking} to test on: a photo is never split, so"
-            " add at least two different photos of each class"
-        )
+        lacking = [label for label in snapshot.classes if label not in tested]
+        raise RefusedError("pool-class-untestable", pool=snapshot.name, classes=lacking)

@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, String, Table, bindparam, select, update
 
-from herbx_base.errors import RefusedError
-from herbx_base.phrases import phrase
-from herbx_base.progress import Progress
+from herbx_base.errors import HerbxError, RefusedError
+from herbx_base.phrases import Phrase, phrase
+from herbx_base.progress import Progress, unwatched
 from herbx_base.threads import in_threads
+from herbx_base.translation import Language
 from herbx_cloud.labelling.pool.copies import compare_new
 from herbx_cloud.labelling.pool.filing import Filing, Whereabouts, path_text
 from herbx_cloud.labelling.pool.fingerprints import photo_fingerprints
@@ -50,17 +51,19 @@ class Imported:
     new_photos: int = 0
     new_seeds: int = 0
     known_photos: int = 0
-    unreadable: list[str] = field(default_factory=list)
-    """A sentence each, which starts with the path."""
+    unreadable: list[HerbxError] = field(default_factory=list)
+    """Each names its photo."""
     seedless: list[str] = field(default_factory=list)
-    conflicts: list[str] = field(default_factory=list)
+    conflicts: list[Phrase] = field(default_factory=list)
 
-    def warnings(self) -> list[str]:
-        return [
-            *(f"skipped {cause}" for cause in self.unreadable),
-            *(f"skipped {path}: no whole seed was found in it" for path in self.seedless),
-            *(f"left out of training: {conflict}" for conflict in self.conflicts),
+    def warnings(self, language: Language = "en") -> list[str]:
+        """A line each, for a terminal."""
+        said = [
+            *(phrase("pool-skipped-unreadable", cause=cause) for cause in self.unreadable),
+            *(phrase("pool-skipped-seedless", path=path) for path in self.seedless),
+            *(phrase("pool-left-out", conflict=conflict) for conflict in self.conflicts),
         ]
+        return [each.line(language) for each in said]
 
 
 class _Cut(NamedTuple):
@@ -75,7 +78,7 @@ def import_folder(
     authentic: str | None = None,
     name: str | None = None,
     synthetic: bool = False,
-    report: Progress = lambda stage, done, total: None,
+    report: Progress = unwatched,
 ) -> Imported:
     """Raises `RefusedError`, before any photo is read, if the folder does not suit the pool."""
     folder = LabelledFolder.read(path)
@@ -158,7 +161,7 @@ class _Import:
         cuts = in_threads(lambda tray_id: _cut(self._waiting[tray_id][0].path), self._waiting)
         for done, (tray_id, cut) in enumerate(cuts, 1):
             if isinstance(cut, RefusedError):
-                self.result.unreadable.append(path_text(str(cut)))
+                self.result.unreadable.append(cut)
             elif cut.crops:
                 yield tray_id, cut
             else:

@@ -80,19 +80,17 @@ def parse_share(text: str) -> float:
     if folded(text) == "pure":
         return 1.0
     if not (match := _PERCENT.fullmatch(folded(text))):
-        raise RefusedError(f"{text!r} is no percentage: write 'pure', or a number such as 97%")
+        raise RefusedError("label-share-unreadable", text=text)
     percent = float(match[1].replace(",", "."))
     if 0 < percent <= 1 and not match[2]:  # A spreadsheet may save 100% as 1.
-        raise RefusedError(f"{text!r} could be {percent:g}% or {percent * 100:g}%: add the % sign")
+        raise RefusedError("label-share-ambiguous", text=text, low=percent, high=percent * 100)
     return percent / 100
 
 
 def lot_label(pool: Pool, lot_id: str, label: str, share: float) -> Label:
     """A lab's result: `share` of the lot is `label`. Only a share of 1 labels the lot's seeds."""
     if not 0 < share <= 1:
-        raise RefusedError(
-            f"{share * 100:g}% is no share of a lot: give a class that it holds, up to 100%"
-        )
+        raise RefusedError("label-share-out-of-range", percent=f"{share * 100:g}")
     return Label("lot", lot_id, None, pool.class_named(label), share)
 
 
@@ -129,9 +127,11 @@ def undo(pool: Pool, author: str, batch: int | None = None, *, own_only: bool = 
     with pool.store.write(lock="undo") as connection:
         found = connection.scalar(query.order_by(label_batches.c.id.desc()).limit(1))
         if found is None:
-            what = f"labels by {author!r}" if batch is None else f"batch {batch}"
-            what += " of yours" if own_only else ""
-            raise RefusedError(f"{pool.name!r} has no {what} left to undo")
+            if batch is None:
+                raise RefusedError("labels-none-to-undo", pool=pool.name, author=author)
+            if own_only:
+                raise RefusedError("label-batch-not-yours", pool=pool.name, batch=batch)
+            raise RefusedError("label-batch-not-standing", pool=pool.name, batch=batch)
         connection.execute(
             update(label_batches).filter_by(id=found).values(undone_by=author, undone_at=now())
         )
@@ -184,8 +184,6 @@ def in_chunks(items: Collection[_Item], size: int = 500) -> Iterator[list[_Item]
 
 def all_found(pool: Pool, ids: Collection[str]) -> dict[str, tuple[str, int]]:
     found = find_specimens(pool, ids)
-    if missing := [repr(text) for text in ids if text not in found]:
-        raise RefusedError(
-            f"{pool.name!r} has no specimen {some_of(missing)}: see herbx pool specimens"
-        )
+    if missing := [text for text in ids if text not in found]:
+        raise RefusedError("pool-specimens-not-found", pool=pool.name, specimens=some_of(missing))
     return found

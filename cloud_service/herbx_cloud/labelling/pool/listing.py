@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select
 
-from herbx_base.errors import RefusedError
+from herbx_base.errors import RefusedError, UnavailableError
+from herbx_base.phrases import Phrase
 from herbx_cloud.labelling.pool.freezing import draft
 from herbx_cloud.labelling.pool.labels import in_chunks, opinions, specimen_id
 from herbx_cloud.labelling.pool.pools import Pool
@@ -61,7 +62,7 @@ class Status(NamedTuple):
     """By class and split, the seeds that a snapshot would hold now."""
     same_lot: bool
     left_out: dict[str, int]
-    conflicts: list[str]
+    conflicts: list[Phrase]
 
 
 def list_lots(pool: Pool) -> list[LotRow]:
@@ -98,17 +99,17 @@ class LotIndex:
     def find(self, text: str) -> LotRow:
         found = self._lots.get(folded(text), [])
         if len(found) > 1:
-            which = ", ".join(f"{lot.id} ({lot.site or 'imported'})" for lot in found)
-            raise RefusedError(f"several lots are named {text!r}: give one id of {which}")
+            which = [f"{lot.id} ({lot.site})" if lot.site else lot.id for lot in found]
+            raise RefusedError("pool-lot-ambiguous", lot=text, ids=which)
         if not found:
-            raise RefusedError(f"{self._pool.name!r} has no lot {text!r}: see herbx pool lots")
+            raise RefusedError("pool-lot-not-found", pool=self._pool.name, lot=text)
         return found[0]
 
     def name_of(self, text: str) -> str:
         """The name that a lot's split goes by, and that several lots may share."""
         name = (self._lots.get(folded(text)) or [self.find(text)])[0].name
         if name is None:
-            raise RefusedError(f"the record of lot {text} has not arrived: try again when it has")
+            raise UnavailableError("pool-lot-not-arrived", lot=text)
         return name
 
 

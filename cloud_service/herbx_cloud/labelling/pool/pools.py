@@ -38,9 +38,11 @@ class Pool:
         if len(named) == 1:
             return named[0]
         if not every:
-            raise RefusedError("there is no pool yet: run herbx pool import DIR --authentic CLASS")
-        cause = "there are several pools" if name is None else f"no pool is named {name!r}"
-        raise RefusedError(f"{cause}: give --name, one of {quoted(pool.name for pool in every)}")
+            raise RefusedError("pool-none-yet")
+        names = [pool.name for pool in every]
+        if name is None:
+            raise RefusedError("pool-not-named", pools=names)
+        raise RefusedError("pool-not-found", name=name, pools=names)
 
     @classmethod
     def declare(
@@ -63,7 +65,7 @@ class Pool:
             if old is not None:
                 pool = old._extended(classes, authentic, synthetic)
             elif name is None or authentic is None:
-                raise RefusedError(f"give --authentic, one of {quoted(classes)}")
+                raise RefusedError("pool-needs-authentic", classes=classes)
             else:
                 pool = cls(store, checked_name(name), (), _among(authentic, classes), synthetic)
                 pool = pool._extended(classes, authentic, synthetic)
@@ -76,24 +78,27 @@ class Pool:
     def _extended(self, classes: list[str], authentic: str | None, synthetic: bool) -> "Pool":
         if authentic is not None and folded(authentic) != folded(self.authentic):
             raise RefusedError(
-                f"the authentic class of {self.name!r} is {self.authentic!r}, not {authentic!r}:"
-                " another authentic class is another model, so give it another --name"
+                "pool-has-other-authentic",
+                pool=self.name,
+                authentic=self.authentic,
+                given=authentic,
             )
         if synthetic and not self.synthetic:
-            raise RefusedError(
-                f"{self.name!r} holds real photos and these are synthetic: give another --name"
-            )
+            raise RefusedError("pool-not-synthetic", pool=self.name)
         new = [each for each in classes if not spelling(each, self.classes)]
         if reserved := [each for each in new if _finding(each)]:
-            raise RefusedError(f"{reserved[0]!r} cannot be a class: move those photos elsewhere")
+            raise RefusedError("pool-class-reserved", name=reserved[0])
         if new and not spelling(self.authentic, classes):  # More likely the wrong folder.
             raise RefusedError(
-                f"{self.name!r} has the classes {quoted(self.classes)}, not {quoted(new)}: to add"
-                f" a class, import it beside some photos of {self.authentic!r}"
+                "pool-has-other-classes",
+                pool=self.name,
+                classes=self.classes,
+                new=new,
+                authentic=self.authentic,
             )
         every = tuple(sorted({*self.classes, *new}))
         if len(every) < 2:
-            raise RefusedError(f"{every[0]!r} is the only class: add photos of a counterfeit")
+            raise RefusedError("pool-one-class", name=every[0])
         return Pool(self.store, self.name, every, self.authentic, self.synthetic)
 
     def class_named(self, text: str) -> str:
@@ -109,13 +114,9 @@ def spelling(text: str, names: Iterable[str]) -> str | None:
     return next((name for name in names if folded(name) == folded(text)), None)
 
 
-def quoted(names: Iterable[str]) -> str:
-    return ", ".join(map(repr, names))
-
-
 def _among(text: str, names: tuple[str, ...] | list[str]) -> str:
     if (found := spelling(text, names)) is None:
-        raise RefusedError(f"{text!r} is not a class: choose from {quoted(names)}")
+        raise RefusedError("pool-class-unknown", name=text, classes=names)
     return found
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, exists, func, select, tuple_
 
+from herbx_base.phrases import Phrase, phrase
 from herbx_cloud.labelling.intake import DOUBTS, STANDS, WHOLE
 from herbx_cloud.labelling.pool.labels import Opinions, in_chunks, opinions, specimen_id
 from herbx_cloud.labelling.pool.pools import Pool
@@ -62,8 +63,8 @@ class Survey:
     left_out: Counter[str] = field(default_factory=Counter)
     """Seeds that someone has labelled but that cannot be learned from, by the reason."""
     disputed: list[str] = field(default_factory=list)
-    conflicts: list[str] = field(default_factory=list)
-    """A sentence for each photo that is filed under two classes, itself or as a copy."""
+    conflicts: list[Phrase] = field(default_factory=list)
+    """One for each photo that is filed under two classes, itself or as a copy."""
 
 
 def survey(pool: Pool) -> Survey:
@@ -89,7 +90,7 @@ def survey(pool: Pool) -> Survey:
     return found
 
 
-def conflicts(pool: Pool, tray_ids: Collection[str]) -> list[str]:
+def conflicts(pool: Pool, tray_ids: Collection[str]) -> list[Phrase]:
     """Those of `Survey.conflicts` that involve these photos. Reads only them and their copies."""
     wanted = set(tray_ids)
     with pool.store.read() as connection:
@@ -185,12 +186,14 @@ def _drop_conflicts(
 ) -> None:
     for tray in sorted({specimen.partition("-")[0] for specimen in found.disputed}):
         if len(filed := sorted({each.label for each in said.get((tray, None), ())})) > 1:
-            found.conflicts.append(f"{every[tray].path} is filed under {' and '.join(filed)}")
+            found.conflicts.append(
+                phrase("pool-photo-in-two-classes", path=every[tray].path, classes=filed)
+            )
     classes = {tray: {seed.label for seed in seeds} for tray, seeds in found.seeds.items()}
     for pair in copies:
         if set(pair) <= classes.keys() and classes[pair[0]].isdisjoint(classes[pair[1]]):
-            named = (f"{every[tray].path} ({min(classes[tray])})" for tray in pair)
-            found.conflicts.append(f"{' and '.join(named)} show the same seed")
+            one, other = (f"{every[tray].path} ({min(classes[tray])})" for tray in pair)
+            found.conflicts.append(phrase("pool-copies-in-two-classes", one=one, other=other))
             for seed in (seed for tray in pair for seed in found.seeds.pop(tray, ())):
                 found.disputed.append(seed.specimen)
                 found.left_out["disputed"] += 1

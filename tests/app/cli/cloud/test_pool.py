@@ -43,3 +43,14 @@ def test_from_folder_and_station_to_export(herbx_home, tmp_path):
 
     herbx_pool("export", tmp_path / "out", "--split", "test", "--site", "Busan")
     assert [path.parent.parent.name for path in tmp_path.glob("out/*/*/*.jpg")] == ["fake"] * 4
+
+
+def test_an_unreadable_photo_has_its_code_in_json(herbx_home, tmp_path):
+    folder = class_folders(tmp_path / "photos", photos=2)
+    (folder / "real" / "broken.jpg").write_bytes(b"no photo")
+    result = CliRunner().invoke(app, ["pool", "import", str(folder), "--authentic=real", "--json"])
+    said = json.loads(result.stdout)
+    (error,) = said["errors"]
+    assert (result.exit_code, said["unreadable"], error["retry"]) == (1, [error["error"]], False)
+    assert error["code"].startswith("photo-")
+    assert "broken.jpg" in str(error["values"])

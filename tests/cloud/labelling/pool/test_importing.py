@@ -31,10 +31,10 @@ def examples_by_photo(pool):
 def test_every_seed_of_a_trayful_takes_its_folders_class(store, tmp_path):
     stages = {}
     folder = class_folders(tmp_path / "trays", photos=2, count=6)
-    done = import_folder(store, folder, "real", report=lambda s, *n: stages.update({s: n}))
+    done = import_folder(store, folder, "real", report=lambda s, *n: stages.update({s.code: n}))
     snapshot = freeze(done.pool)
     assert (done.new_photos, done.new_seeds, done.warnings()) == (4, 24, [])
-    assert stages["Finding seeds"] == (4, 4)
+    assert stages["stage-reading"] == (4, 4)
     assert status(done.pool).labelled == {c: {"train": 6, "test": 6} for c in ("fake", "real")}
     assert snapshot.same_lot
     assert all(decode_cutout(snapshot.crop(each)).mask.any() for each in snapshot.examples)
@@ -60,7 +60,7 @@ def test_hash_and_order_are_the_same_in_another_store(store, folder, tmp_path, m
 
 def test_an_interrupted_import_goes_on_from_its_last_pack(store, folder, monkeypatch):
     def interrupt(stage, done, total):
-        if (stage, done) == ("Finding seeds", 4):
+        if (stage.code, done) == ("stage-reading", 4):
             raise KeyboardInterrupt
 
     monkeypatch.setattr(importing, "_PACK_BYTES", 1)
@@ -76,14 +76,16 @@ def test_bad_photos_are_named_and_the_rest_imported(store, folder):
     put_photo(folder / "fake" / "bare.jpg", Image.new("RGB", (400, 300), (220, 220, 220)))
     done = import_folder(store, folder, "real")
     assert done.new_photos == 10
-    assert [cause.partition(":")[0] for cause in done.unreadable] == [f"{folder}/real/broken.jpg"]
+    assert [str(cause).partition(":")[0] for cause in done.unreadable] == [
+        f"{folder}/real/broken.jpg"
+    ]
     assert done.seedless == [f"{folder}/fake/bare.jpg"]
 
 
 @pytest.mark.parametrize(
     ("spoil", "authentic", "message"),
     [
-        (lambda folder: None, "rael", "'rael' is not a class: choose from 'fake', 'real'"),
+        (lambda folder: None, "rael", "'rael' is not a class: choose from fake, real"),
         (lambda folder: None, None, "give --authentic"),
         (lambda folder: shutil.rmtree(folder / "fake"), "real", "only class"),
         (lambda folder: shutil.copy(folder / "real/0.jpg", folder), "real", "no class .* 0.jpg"),
@@ -103,7 +105,7 @@ def test_a_pool_keeps_its_meaning(store, folder):
     import_folder(store, folder, "real")
     with pytest.raises(RefusedError, match="authentic class of 'real' is 'real', not 'fake'"):
         import_folder(store, folder, "fake", name="real")
-    with pytest.raises(RefusedError, match="has the classes 'fake', 'real', not 'photos'"):
+    with pytest.raises(RefusedError, match="has the classes fake, real, not photos"):
         import_folder(store, folder.parent, "real")
     with pytest.raises(RefusedError, match="these are synthetic"):
         import_folder(store, folder, "real", synthetic=True)
@@ -164,7 +166,7 @@ def test_a_later_import_names_its_own_conflicts_and_reads_no_other_seed(
     judged, truth = [], survey.seed_truth
     monkeypatch.setattr(survey, "seed_truth", lambda *said: judged.append(said) or truth(*said))
     (conflict,) = import_folder(store, tmp_path / "later").conflicts
-    assert f"{folder}/real/1.jpg (real)" in conflict
+    assert f"{folder}/real/1.jpg (real)" in str(conflict)
     assert len(judged) == 2
 
 
@@ -191,8 +193,8 @@ def test_a_photo_under_two_classes_is_named_and_left_out_until_settled(store, fo
     shutil.copy(folder / "real" / "0.jpg", folder / "fake" / "same.jpg")
     put_photo(folder / "fake" / "turned.jpg", seed_photo("real1").rotate(180))
     done = import_folder(store, folder, "real")
-    exact, turned = done.conflicts
-    assert exact == f"{folder}/fake/same.jpg is filed under fake and real"
+    exact, turned = map(str, done.conflicts)
+    assert exact == f"{folder}/fake/same.jpg is filed under several classes (fake, real)"
     assert f"{folder}/fake/turned.jpg (fake)" in turned
     assert f"{folder}/real/1.jpg (real)" in turned
     assert len(freeze(done.pool).examples) == 8

@@ -123,7 +123,7 @@ def test_chosen_seeds_are_trained_on_but_marked(pool, trained):
 def test_a_lot_is_held_out_only_before_it_is_learned_from(pool, trained):
     used = next(lot_of(each) for each in trained.examples if each.split == "train")
     _, ids, _ = pure_lot(pool, "new", "real")
-    with pytest.raises(RefusedError, match=f"too late to hold out '{used}'"):
+    with pytest.raises(RefusedError, match=f"too late to hold out {used}:"):
         hold_out(pool, ["new", used])
     assert LotIndex(pool).find("new").split is None
     hold_out(pool, ["new"])

@@ -1,10 +1,12 @@
 import csv
 import io
+import re
 
 import pytest
 
+from herbx_base.sheets import SheetError
+from herbx_cloud.labelling.pool.label_sheets import import_sheet, write_blank_labels
 from herbx_cloud.labelling.pool.listing import list_lots, list_specimens
-from herbx_cloud.labelling.pool.sheets import SheetError, import_sheet, write_blank_labels
 from tests.support.pools import station_lot
 
 
@@ -41,8 +43,12 @@ def test_one_bad_row_stops_all_and_each_is_named(pool, ids):
         "row 6: 'real' has no",
         "row 7: it has",
     ]
-    for problem, start in zip(error.value.problems, expected, strict=True):
+    for problem, start in zip(
+        str(error.value).partition("a.csv: ")[2].split("; "), expected, strict=True
+    ):
         assert problem.startswith(start)
+    quoted = rf"a\.csv|rael|real|fake|cannot-tell|not-a-seed|{ids[0]}"
+    assert not re.search("[a-z]", re.sub(quoted, "", error.value.phrase.sentences("ko")))
     assert set(labels(pool)) == {"unlabelled"}
 
 
