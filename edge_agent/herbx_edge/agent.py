@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from importlib.metadata import version
 
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import Phrase, phrase
 from herbx_edge.capture.camera import Camera
 from herbx_edge.capture.frames import Frame, Frames
 from herbx_edge.capture.inbox import Inbox
@@ -85,19 +86,20 @@ class Agent:
             site=self.identity.site,
             connected=self._uplink.connected,
             link_problem=self._uplink.problem,
+            link_phrase=self._uplink.trouble,
             certificate_expires_at=self.identity.certificate_expires_at,
             watched_folder=str(self._folder.root),
             set_aside=tuple(RefusedPacket(**packet._asdict()) for packet in refused),
         )
 
-    def fault(self) -> str | None:
+    def fault(self) -> Phrase | None:
         """Something that a restart would mend. Being offline or without a model is not."""
         busy_since_s = self.station.busy_since_s
         if busy_since_s and time.monotonic() - busy_since_s > _STUCK_AFTER_S:
-            return f"a tray has taken more than {_STUCK_AFTER_S} s"
+            return phrase("agent-stuck", seconds=_STUCK_AFTER_S)
         for thread in (self._folder.thread, self._follower):
             if not thread.is_alive():
-                return f"the {thread.name} thread has stopped"
+                return phrase("agent-thread-stopped", name=thread.name)
         return None
 
     def require_ready(self) -> None:
@@ -106,18 +108,20 @@ class Agent:
 
     def _device_status(self) -> DeviceStatus:
         releases = self.station.models.status()
-        warnings = (
+        possible = (
             None if releases.serving else NO_MODEL,
             self._outbox.disk_warning(),
             self.frames.problem,
-            self._folder.problem and f"photos are waiting in the folder: {self._folder.problem}",
+            self._folder.problem and phrase("inbox-waiting", cause=self._folder.problem),
         )
+        warnings = tuple(filter(None, possible))
         return DeviceStatus(
             agent_version=_VERSION,
             releases=releases,
             disk_free_bytes=self._outbox.free_bytes(),
             latency_ms=self.station.latency_ms,
-            warnings=tuple(filter(None, warnings)),
+            warnings=tuple(map(str, warnings)),
+            warning_phrases=warnings,
         )
 
     def _inspect_dropped(
@@ -127,7 +131,7 @@ class Agent:
         if subfolders:
             lot_id = self._lot_named(subfolders[0])
             if len(subfolders) > 2 or not all(n.isdecimal() and int(n) for n in subfolders[1:]):
-                raise RefusedError("inside a lot's folder, a folder's name is its sack's number")
+                raise RefusedError("inbox-folder-not-a-sack")
             sack = int(subfolders[1]) if subfolders[1:] else None
         result = self.station.inspect(
             self.frames.calibrated(Frame(frame_rgb, "photo", content)),
@@ -141,7 +145,7 @@ class Agent:
     def _lot_named(self, name: str) -> str:
         for lot in self.station.lots.store.named(name):
             return lot.id
-        raise RefusedError(f"no lot is called {name!r}: open it, then bring the photo back")
+        raise RefusedError("inbox-lot-unknown", name=name)
 
     def _follow_models(self) -> None:
         while self._models_changed.wait():

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
-from herbx_base.errors import RefusedError, UnavailableError
+from herbx_base.errors import UnavailableError, error_from_json
 from herbx_edge.home import AgentHome
 
 _PATIENCE_S = 300
@@ -30,9 +30,7 @@ class AgentClient:
     def __init__(self, herbx_home: Path) -> None:
         address = AgentHome(herbx_home).address()
         if address is None:
-            raise UnavailableError(
-                f"no agent is running in {herbx_home}: start one with `herbx agent run`"
-            )
+            raise UnavailableError("agent-not-running", home=herbx_home)
         self.url, credential = address
         self._headers = {"Authorization": f"Bearer {credential}"} if credential else {}
 
@@ -57,8 +55,7 @@ class AgentClient:
                 response = connection.getresponse()
                 answer = Answer(response.read())
         except (OSError, http.client.HTTPException) as error:
-            raise UnavailableError(f"the agent at {self.url} does not answer: {error}") from error
+            raise UnavailableError("agent-silent", url=self.url, cause=error) from error
         if response.status >= 400:
-            family = UnavailableError if response.status >= 500 else RefusedError
-            raise family(answer.json()["error"])
+            raise error_from_json(answer.json())
         return answer

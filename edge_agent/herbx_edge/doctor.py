@@ -10,31 +10,31 @@ from typing import Literal, NamedTuple
 import httpx2
 
 from herbx_base.errors import HerbxError, UnavailableError
+from herbx_base.phrases import Phrase, phrase
 from herbx_edge.capture.camera import Camera
 from herbx_edge.client import AgentClient
 from herbx_edge.home import AgentHome
 from herbx_edge.settings import AgentSettings
-from herbx_edge.status import AgentStatus
+from herbx_edge.status import AgentStatus, problem_of
 from herbx_edge.uplink.connection import check_broker
 from herbx_edge.uplink.identity import Identity
 from herbx_edge.uplink.outbox import Outbox
 
 State = Literal["ok", "warning", "fault"]
 _CLOCK_TOLERANCE_S = 120
-_NETWORK_REMEDY = "check the network and its firewall, and `herbx device list` in the cloud"
 _GPU_DEVICES = (Path("/dev/nvidiactl"), Path("/dev/nvmap"))  # A card's, and a Jetson's.
 
 
 class Finding(NamedTuple):
     part: str
     state: State
-    detail: str
+    detail: Phrase
 
 
 def examine(home: AgentHome) -> Iterator[Finding]:
     """Raises `RefusedError` for bad settings, without which nothing else can be checked."""
     doctor = _Doctor(home, AgentSettings.of(home))
-    checks: dict[str, Callable[[], tuple[State, str]]] = {
+    checks: dict[str, Callable[[], tuple[State, Phrase]]] = {
         "agent": doctor.agent,
         "camera": doctor.camera,
         "disk": doctor.disk,
@@ -47,92 +47,99 @@ def examine(home: AgentHome) -> Iterator[Finding]:
         try:
             yield Finding(part, *check())
         except (HerbxError, OSError) as error:
-            yield Finding(part, "fault", str(error))
+            yield Finding(part, "fault", problem_of(error))
 
 
 class _Doctor:
     def __init__(self, home: AgentHome, settings: AgentSettings) -> None:
         self._home, self._settings = home, settings
 
-    def agent(self) -> tuple[State, str]:
+    def agent(self) -> tuple[State, Phrase]:
         AgentClient(self._home.herbx_home).request("GET", "/health")
         status = self._status()
-        causes = [*status.warnings, *(failure.cause for failure in status.releases.failures)]
-        if status.releases.update_error:
-            causes.append(f"updates fail: {status.releases.update_error}")
+        causes = [*status.warning_phrases, *(each.cause_said for each in status.releases.failures)]
+        if status.releases.update_phrase:
+            causes.append(phrase("doctor-updates-fail", cause=status.releases.update_phrase))
         if status.backlog.set_aside:
-            causes.append("the cloud refused some packets: see `herbx agent status`")
-        return ("warning", "; ".join(causes)) if causes else ("ok", "ready to judge")
+            causes.append(phrase("doctor-packets-refused"))
+        if causes:
+            return "warning", phrase("listed", items=causes)
+        return "ok", phrase("doctor-agent-ready")
 
-    def camera(self) -> tuple[State, str]:
+    def camera(self) -> tuple[State, Phrase]:
         with closing(Camera(self._settings.camera)) as camera:
             try:
                 device = camera.device()
             except UnavailableError as error:
                 if self._settings.camera.device:
                     raise
-                return "warning", f"{error}; photos can still be uploaded or dropped in the folder"
+                return "warning", phrase("doctor-no-camera", cause=error)
             if self._home.address():  # The agent may hold the camera.
                 AgentClient(self._home.herbx_home).request("GET", "/camera")
             else:
                 camera.capture()
         if device.parent == Path("/dev"):
-            return "warning", f"{device} changes on a replug: name it as in /dev/v4l/by-id"
-        return "ok", f"{device} gives new frames"
+            return "warning", phrase("doctor-camera-path-unstable", device=device)
+        return "ok", phrase("doctor-camera-works", device=device)
 
-    def disk(self) -> tuple[State, str]:
+    def disk(self) -> tuple[State, Phrase]:
         with closing(Outbox(self._home / "outbox", self._settings.upload)) as outbox:
             outbox.check_room()
             warning, free_gb = outbox.disk_warning(), outbox.free_bytes() / 1e9
-        return ("warning", warning) if warning else ("ok", f"{free_gb:.1f} GB free")
+        return ("warning", warning) if warning else ("ok", phrase("doctor-disk-free", gb=free_gb))
 
-    def gpu(self) -> tuple[State, str]:
+    def gpu(self) -> tuple[State, Phrase]:
         if not any(device.exists() for device in _GPU_DEVICES):
-            return "ok", "no NVIDIA GPU, so models run on the CPU"
+            return "ok", phrase("doctor-no-gpu")
         serving = self._status().releases.serving if self._home.address() else ()
         if not serving:
-            return "warning", "the GPU is untried: start the agent and roll out a model"
+            return "warning", phrase("doctor-gpu-untried")
         for each in serving:
             if each.backend != "tensorrt" and self._settings.backend == "auto":
-                cause = f"{each.model.name} runs on {each.backend} ({each.backend_reason})"
-                return "warning", f"{cause}: see steps 2 and 4 of docs/station.md"
-        return "ok", ", ".join(f"{each.model.name} runs on {each.backend}" for each in serving)
+                return "warning", phrase(
+                    "doctor-gpu-unused",
+                    name=each.model.name,
+                    backend=each.backend,
+                    reason=each.backend_reason,
+                )
+        runs = [
+            phrase("doctor-model-runs", name=each.model.name, backend=each.backend)
+            for each in serving
+        ]
+        return "ok", phrase("listed", items=runs)
 
-    def certificate(self) -> tuple[State, str]:
+    def certificate(self) -> tuple[State, Phrase]:
         expires_at = self._identity().certificate_expires_at
         if expires_at < datetime.now(timezone.utc):
-            return "warning", (
-                f"expired on {expires_at:%Y-%m-%d} by this clock: "
-                "a running agent renews it once it reaches the cloud"
-            )
-        return "ok", f"valid until {expires_at:%Y-%m-%d}, and renews itself"
+            return "warning", phrase("doctor-certificate-expired", at=expires_at)
+        return "ok", phrase("doctor-certificate-valid", until=expires_at)
 
-    def broker(self) -> tuple[State, str]:
+    def broker(self) -> tuple[State, Phrase]:
         identity = self._identity()
         if self._home.address():
             status = self._status()
             if status.connected:
-                return "ok", "connected"
-            if status.link_problem:
-                return "fault", f"{status.link_problem}; {_NETWORK_REMEDY}"
+                return "ok", phrase("doctor-broker-connected")
+            if status.link_phrase:
+                return "fault", phrase("doctor-no-link", cause=status.link_phrase)
         try:
             check_broker(identity)
         except UnavailableError as error:
-            return "fault", f"{error}; {_NETWORK_REMEDY}"
-        return "ok", "reachable, and signed by the pinned CA"
+            return "fault", phrase("doctor-no-link", cause=error)
+        return "ok", phrase("doctor-broker-reachable")
 
-    def clock(self) -> tuple[State, str]:
+    def clock(self) -> tuple[State, Phrase]:
         try:
             cloud_time = parsedate_to_datetime(self._identity().http.head("/").headers["date"])
         except (httpx2.HTTPError, KeyError):
-            return "warning", "not compared, since the cloud does not answer: check `timedatectl`"
+            return "warning", phrase("doctor-clock-not-compared")
         off_s = (datetime.now(timezone.utc) - cloud_time).total_seconds()
         if abs(off_s) > _CLOCK_TOLERANCE_S:
-            return "fault", (
-                f"{abs(off_s):,.0f} s {'ahead of' if off_s > 0 else 'behind'} the cloud's, "
-                "so reports carry wrong times: run `timedatectl set-ntp true`"
+            return "fault", phrase(
+                "doctor-clock-ahead" if off_s > 0 else "doctor-clock-behind",
+                seconds=round(abs(off_s)),
             )
-        return "ok", "agrees with the cloud's"
+        return "ok", phrase("doctor-clock-agrees")
 
     def _identity(self) -> Identity:
         return Identity.load(self._home / "identity")

@@ -1,13 +1,17 @@
-"""The agent's folder. One agent holds it at a time, and says there where its API listens."""
+"""The agent's folder. One agent holds it at a time, and says there where its API listens.
 
-import fcntl
+Only descriptors that are opened here get locked, so the library never empties or removes a file.
+"""
+
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+from filelock import lock_descriptor
 
 from herbx_base.errors import RefusedError
 
@@ -30,13 +34,8 @@ class AgentHome:
         lock = self / "lock"
         lock.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with lock.open("a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise RefusedError(
-                    f"an agent is already running in {lock.parent}: "
-                    "stop it, or give this one another HERBX_HOME"
-                ) from None
+            if not lock_descriptor(file.fileno(), blocking=False):
+                raise RefusedError("agent-already-running", folder=lock.parent)
             yield
 
     @contextmanager
@@ -45,17 +44,24 @@ class AgentHome:
         with os.fdopen(os.open(self / "address.json", os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:
             json.dump(address._asdict(), file)
             file.truncate()
-            fcntl.flock(file, fcntl.LOCK_EX)
+            lock_descriptor(file.fileno())
             yield
 
     def address(self) -> Address | None:
         """None unless the agent that announced it still runs: another may have its port by now."""
-        try:
-            with (self / "address.json").open() as file:
-                try:
-                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    return Address(**json.load(file))
-        except FileNotFoundError:
-            pass
+        path = self / "address.json"
+        with suppress(FileNotFoundError), _in_turn(path.parent), path.open() as file:
+            if not lock_descriptor(file.fileno(), blocking=False):
+                return Address(**json.load(file))
         return None
+
+
+@contextmanager
+def _in_turn(folder: Path) -> Iterator[None]:
+    """Of two commands that tried a lock at once, one would take the other for the agent."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        lock_descriptor(descriptor, poll_interval=0.001)
+        yield
+    finally:
+        os.close(descriptor)

@@ -74,8 +74,7 @@ def _listen(api: ApiSettings) -> socket.socket:
         listener = socket.create_server((api.host, api.port), family=family)
     except OSError as error:
         raise UnavailableError(
-            f"cannot listen on {api.host} port {api.port}: {error.strerror}; change api.host or "
-            "api.port"
+            "agent-cannot-listen", host=api.host, port=api.port, cause=error.strerror
         ) from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
     return listener

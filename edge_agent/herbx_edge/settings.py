@@ -7,6 +7,7 @@ from pydantic import Field, PositiveInt, SecretStr, model_validator
 from pydantic_settings import SettingsConfigDict
 
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import phrase
 from herbx_base.settings_file import Section, Settings
 from herbx_edge.capture.camera import CameraSettings
 from herbx_edge.capture.inbox import FolderSettings
@@ -36,9 +37,9 @@ class ApiSettings(Section):
         if self.credential is not None:
             text = self.credential.get_secret_value()
             if len(text) < 16 or not all("!" <= character <= "~" for character in text):
-                raise ValueError("the credential needs 16 or more ASCII characters, and no spaces")
+                raise ValueError(phrase("credential-too-weak"))
         elif not is_loopback(self.host):
-            raise ValueError(f"set a credential to listen on {self.host!r}, which is not loopback")
+            raise ValueError(phrase("credential-needed-to-listen", host=self.host))
         return self
 
 
@@ -65,7 +66,5 @@ class AgentSettings(Settings):
         settings = cls.read(home / "agent.toml")
         watched = (home / settings.folder.path.expanduser()).resolve()
         if (home / "calibration").resolve().is_relative_to(watched):
-            raise RefusedError(
-                f"folder.path is {watched}, which holds the agent's own files: name another folder"
-            )
+            raise RefusedError("inbox-holds-agent-files", path=watched)
         return settings

@@ -2,6 +2,8 @@
 
 from pydantic import AwareDatetime
 
+from herbx_base.errors import HerbxError, from_os_error
+from herbx_base.phrases import Phrase, phrase
 from herbx_protocol.message import Message
 from herbx_protocol.status import DeviceStatus
 
@@ -17,7 +19,16 @@ class AgentStatus(DeviceStatus):
     site: str
     connected: bool
     link_problem: str | None
+    link_phrase: Phrase | None = None
+    """`link_problem` as a code."""
     certificate_expires_at: AwareDatetime
     watched_folder: str
     set_aside: tuple[RefusedPacket, ...]
     """The latest few of `backlog.set_aside`."""
+
+
+def problem_of(error: Exception) -> Phrase:
+    """What to report when work that nobody waits for has raised."""
+    if isinstance(error, OSError):
+        error = from_os_error(error)
+    return error.phrase if isinstance(error, HerbxError) else phrase("agent-failed", cause=error)

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from herbx_base.phrases import Phrase, phrase
 from herbx_protocol.message import Message, Note, Versioned
 from herbx_protocol.plan import ReleaseStatus
 
@@ -24,7 +25,7 @@ class Backlog(Message):
 class DeviceStatus(Versioned):
     """Each one replaces the last."""
 
-    called = "the status"
+    called = phrase("called-status")
 
     agent_version: Note
     releases: ReleaseStatus = ReleaseStatus()
@@ -33,3 +34,5 @@ class DeviceStatus(Versioned):
     latency_ms: float | None = None
     """Of the latest tray."""
     warnings: tuple[Note, ...] = ()
+    warning_phrases: tuple[Phrase, ...] = ()
+    """`warnings` as codes, in the same order. A station of the first release sends none."""

@@ -21,7 +21,7 @@ def identity_folder(tmp_path_factory):
     home = tmp_path_factory.mktemp("cloud")
     cloud = new_cloud(home)
     with serving(cloud):
-        enrol(cloud, home / "identity")
+        enrol(cloud, home / "identity", "인천")
     with ExitStack() as stack:
         for port in (cloud.settings.port, cloud.settings.broker.port):  # Held, and refusing.
             held = stack.enter_context(socket.socket())

@@ -36,7 +36,7 @@ def demo(
     """Run a cloud and three stations here, and take them from a first model to a second."""
     started_s = time.monotonic()
     if (photos is None) != (authentic is None):
-        raise RefusedError("--photos DIR and --authentic CLASS go together")
+        raise RefusedError("demo-photos-without-class")
 
     from tempfile import TemporaryDirectory
 

@@ -12,8 +12,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from herbx_base.errors import RefusedError, UnavailableError
+from herbx_base.errors import RefusedError, UnavailableError, error_from_json
+from herbx_base.phrases import Phrase
 from herbx_base.processes import start_child
+from herbx_base.translation import terminal_language
 
 CLOUD = "cloud"
 ACCOUNT = "demo"
@@ -36,6 +38,7 @@ class Processes:
             "HERBX_APPROVAL_PASSPHRASE": self.passphrase,
             "HERBX_PASSWORD": self.password,
             "HERBX_PIN": self.pin,
+            "HERBX_LANGUAGE": terminal_language(),
             "HERBX_ACTOR": ACCOUNT,
             "HERBX_AGENT_API__PORT": "0",
         }
@@ -58,17 +61,18 @@ class Processes:
                 output, said = process.communicate()
             finally:
                 process.kill()
-        if process.returncode:
-            cause = _last_line(said) or f"status {process.returncode}"
-            raise RefusedError(cause.removeprefix("herbx: "))
-        return [json.loads(line) for line in output.splitlines()]
+        if not process.returncode:
+            return [json.loads(line) for line in output.splitlines()]
+        with suppress(ValueError, KeyError, AttributeError):  # A crash prints no error as JSON.
+            raise error_from_json(json.loads(_last_line(output)))
+        raise RefusedError("demo-command-failed", status=process.returncode, cause=_last_line(said))
 
     def serve(self, party: str, *arguments: str) -> None:
         log = self.folder / f"{party}.log"
         with log.open("ab") as file:
             self._running[self._start(party, list(arguments), file, file)] = log
 
-    def wait_for(self, what: str, probe: Callable[[], _Result]) -> _Result:
+    def wait_for(self, what: Phrase, probe: Callable[[], _Result]) -> _Result:
         """Until `probe` gives something true. It may raise `UnavailableError` meanwhile."""
         deadline_s = time.monotonic() + _PATIENCE_S
         while time.monotonic() < deadline_s:
@@ -77,12 +81,14 @@ class Processes:
                 if result := probe():
                     return result
             time.sleep(0.1)
-        raise UnavailableError(f"gave up after {_PATIENCE_S} s of waiting for {what}")
+        raise UnavailableError("demo-gave-up", seconds=_PATIENCE_S, what=what)
 
     def check(self) -> None:
         for process, log in self._running.items():
             if process.poll() is not None:
-                raise UnavailableError(f"the {log.stem} stopped: {_last_line(log.read_bytes())}")
+                raise UnavailableError(
+                    "demo-process-stopped", name=log.stem, cause=_last_line(log.read_bytes())
+                )
 
     def stop(self) -> None:
         for process in reversed(self._running):

@@ -98,8 +98,7 @@ def photographed_scenes(folder: Path, photos: Path, authentic: str) -> Scenes:
     source, rng = LabelledFolder.read(photos), np.random.default_rng(0)
     if len(source.classes) < 2 or folded(authentic) not in map(folded, source.classes):
         raise RefusedError(
-            f"{photos} holds {', '.join(source.classes)}: the demo needs two classes or more, "
-            f"with {authentic} among them"
+            "demo-classes-lacking", path=photos, classes=list(source.classes), authentic=authentic
         )
     lots: list[SiteLot] = []
     for name in source.classes:
@@ -139,10 +138,7 @@ def _share_out(
         if not isinstance(found, RefusedError):
             seeds += [encode_cutout(cutout) for _, cutout in found]
     if len(seeds) < _LEAST_SEEDS * _SITES_SHARE or len(order) < 2:
-        raise RefusedError(
-            f"{photos[0].label} has too few seeds to share between a laboratory and three sites: "
-            f"the demo needs {_LEAST_SEEDS} of each class, in five photos or more"
-        )
+        raise RefusedError("demo-seeds-too-few", label=photos[0].label, least=_LEAST_SEEDS)
     return [photo for unit in order[cut_at:] for photo in unit], seeds[:_MOST_FOR_SITES]
 
 

@@ -13,6 +13,7 @@ from herbx.demo.scenes import CAMERAS, ODD_CAMERA, ODD_SITE, Scenes, SiteLot
 from herbx.terminal.score_text import scores_line
 from herbx.terminal.streams import stdout
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import phrase
 from herbx_base.sheets import sheet_bytes
 from herbx_cloud.console.rendering import NAVIGATION
 from herbx_edge.client import AgentClient
@@ -53,7 +54,9 @@ class WholeLoop:
         processes.serve(CLOUD, "cloud", "up", "--json")
         self._cloud("account", "add", ACCOUNT, "--role", "admin")
         log = processes.folder / f"{CLOUD}.log"
-        processes.wait_for("the cloud", lambda: b'"ready": true' in log.read_bytes())
+        processes.wait_for(
+            phrase("demo-awaits-cloud"), lambda: b'"ready": true' in log.read_bytes()
+        )
         ready = next(line for line in log.read_bytes().splitlines() if b'"ready": true' in line)
         self.console_url = json.loads(ready)["console"]
         for each in tokens:
@@ -61,8 +64,12 @@ class WholeLoop:
             processes.serve(each["site"], "agent", "run")
         for site in CAMERAS:
             reach = partial(AgentClient, processes.folder / site)
-            self.stations[site] = processes.wait_for(f"the {site} station", reach)
-        processes.wait_for("the broker", lambda: all(s.connected for s in self._statuses()))
+            self.stations[site] = processes.wait_for(
+                phrase("demo-awaits-station", site=site), reach
+            )
+        processes.wait_for(
+            phrase("demo-awaits-broker"), lambda: all(s.connected for s in self._statuses())
+        )
         self._say(
             f"Three stations enrolled: {', '.join(CAMERAS)}. The {ODD_SITE} has {ODD_CAMERA}."
         )
@@ -91,7 +98,9 @@ class WholeLoop:
         )
         self._say(f"Version {number} approved and signed, {gates}.")
         self._cloud("rollout", "start", "--all", *version)
-        self._processes.wait_for(f"version {number}", lambda: self._all_serve(number))
+        self._processes.wait_for(
+            phrase("demo-awaits-version", version=number), lambda: self._all_serve(number)
+        )
         backends = {each.backend for s in self._statuses() for each in s.releases.serving}
         self._say(f"Every station verified it and switched over, on {', '.join(sorted(backends))}.")
 
@@ -120,7 +129,8 @@ class WholeLoop:
 
     def _check_uploads(self) -> None:
         self._processes.wait_for(
-            "receipts", lambda: not any(status.backlog.records for status in self._statuses())
+            phrase("demo-awaits-receipts"),
+            lambda: not any(status.backlog.records for status in self._statuses()),
         )
         sent = Counter(
             (tray.id, site, len(tray.specimens), len(tray.specimens), True)
@@ -133,8 +143,12 @@ class WholeLoop:
         totals = self._cloud("cloud", "status", "--verify")
         if stored != sent or totals["lots"] != len(self._lots) or totals["set_aside"]:
             raise RefusedError(
-                f"the cloud lacks {(sent - stored).total()} of {sent.total()} trays, has "
-                f"{(stored - sent).total()} others, and {totals['lots']} of {len(self._lots)} lots"
+                "demo-records-differ",
+                lacking=(sent - stored).total(),
+                trays=sent.total(),
+                others=(stored - sent).total(),
+                stored_lots=totals["lots"],
+                lots=len(self._lots),
             )
         self._say(
             f"The cloud holds each of the {totals['lots']} lots, {totals['trays']} trays and "
@@ -172,13 +186,13 @@ class WholeLoop:
                 CAMERAS
             )
 
-        self._processes.wait_for("the stations' reports", reported)
+        self._processes.wait_for(phrase("demo-awaits-reports"), reported)
         for site, station in self.stations.items():
             photo = next(lot for lot in self._scenes.lots if lot.site == site).trays[0]
             answer = station.request("POST", "/trays", content=photo.read_bytes()).json()
             tray = TrayRecord.model_validate(answer["tray"])
             if tray.model.sha256 != self._bundles[2]:
-                raise RefusedError(f"the {site} judged with version {tray.model.version}, not 2")
+                raise RefusedError("demo-version-stale", site=site, version=tray.model.version)
             self._trays[tray.id] = (site, tray)
         self._say("Each station judged one more tray, with version 2.")
         self._check_uploads()
@@ -194,7 +208,7 @@ class WholeLoop:
             ]
         # A redirect fails too: it is what every page gives after a refused sign-in.
         if failed := [f"{a.url} ({a.status_code})" for a in answers if not a.is_success]:
-            raise RefusedError(f"these pages failed: {', '.join(failed)}")
+            raise RefusedError("demo-pages-failed", pages=failed)
         self._say("The console's pages, each lot's report and the stations' screens answer.")
 
     def _all_serve(self, number: int) -> bool:

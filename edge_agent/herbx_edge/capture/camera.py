@@ -70,13 +70,13 @@ class Camera:
         """The chosen camera, or the only one plugged in."""
         if chosen := self._settings.device:
             if not chosen.exists():
-                raise UnavailableError(f"no camera at {chosen}: plug it in")
+                raise UnavailableError("camera-absent", device=chosen)
             return chosen
         found = sorted(STABLE_PATHS.glob("*-video-index0"))
         if not found:
-            raise UnavailableError("no camera found: plug one in, or set camera.device")
+            raise UnavailableError("camera-not-found")
         if len(found) > 1:
-            raise UnavailableError(f"set camera.device to one of {', '.join(map(str, found))}")
+            raise UnavailableError("camera-ambiguous", devices=found)
         return found[0]
 
     def capture(self) -> Pixels:
@@ -86,7 +86,7 @@ class Camera:
                 frame_bgr = _next_frame(self._reopen())
             if frame_bgr is None:
                 self.close()
-                raise UnavailableError(f"{self.device()} gives no new frames: plug it in again")
+                raise UnavailableError("camera-stalled", device=self.device())
             self._release_later()
             return np.asarray(cv2.cvtColor(frame_bgr, cv2.COLOR_BGR2RGB), np.uint8)
 
@@ -117,9 +117,7 @@ class Camera:
                     if math.isclose(shortfall, 1, rel_tol=0.05):
                         return self.exposure
                     time_units = self.exposure.time * min(max(shortfall**1.5, 0.25), 4)
-                raise RefusedError(
-                    f"{self.device()} does not hold an exposure: calibrate with --auto-exposure"
-                )
+                raise RefusedError("camera-holds-no-exposure", device=self.device())
             except BaseException:
                 self.use(before)
                 raise
@@ -143,10 +141,7 @@ class Camera:
         device = self.device()
         video = self._open_video(device)
         if not video.isOpened():
-            raise UnavailableError(
-                f"cannot open {device}: stop other programs that use it, "
-                "and add this user to the group video"
-            )
+            raise UnavailableError("camera-cannot-open", device=device)
         width, height = self._settings.resolution_wh or (_LARGEST_PX, _LARGEST_PX)
         video.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*self._settings.format))
         video.set(cv2.CAP_PROP_FRAME_WIDTH, width)
@@ -155,9 +150,7 @@ class Camera:
         video.grab()  # Some cameras reset their controls when the stream starts.
         if not _apply(video, self.exposure):
             video.release()
-            raise UnavailableError(
-                f"{device} ignores the calibrated exposure: run `herbx agent calibrate` again"
-            )
+            raise UnavailableError("camera-ignores-exposure", device=device)
         _settle(video)
         self._video = video
         return video

@@ -13,6 +13,7 @@ from typing import Literal
 
 from herbx_base.durable import fsync_dir, write_durably
 from herbx_base.errors import RefusedError, UnavailableError
+from herbx_base.phrases import Phrase, phrase
 from herbx_edge.capture.camera import Camera, Exposure
 from herbx_protocol.message import Message, Versioned
 from herbx_vision.arrays import Pixels
@@ -64,7 +65,7 @@ class Frames:
         self._path = folder / "calibration.json"
         self._lock = threading.Lock()
         self._saved: _Saved | None = None
-        self.problem: str | None = None
+        self.problem: Phrase | None = None
         """Set while the stored calibration cannot be read, which stops every tray."""
         try:
             self._saved = _Saved.model_validate_json(self._path.read_bytes())
@@ -72,7 +73,7 @@ class Frames:
         except FileNotFoundError:
             pass
         except ValueError:
-            self.problem = f"{self._path} is damaged: run `herbx agent calibrate` again"
+            self.problem = phrase("calibration-file-damaged", path=self._path)
 
     def take(self, photo: bytes | None) -> Frame:
         if photo is None:
@@ -109,7 +110,7 @@ class Frames:
     ) -> CalibrationSummary:
         """The empty tray starts afresh, and other steps add to it. A refusal changes nothing."""
         if (step == "disc") != (disc_mm is not None):
-            raise RefusedError("give the diameter in millimetres with the disc, and only with it")
+            raise RefusedError("calibration-diameter-misplaced")
         with self._lock:
             before = self._saved
             try:
@@ -142,13 +143,17 @@ class Frames:
         started_s = time.perf_counter()
         if photo is None:
             return Frame(self._camera.capture(), "camera", started_s=started_s)
-        return Frame(decode_photo(photo, "the photo"), "photo", photo, started_s=started_s)
+        return Frame(decode_photo(photo), "photo", photo, started_s=started_s)
 
     def _with(self, step: Step, frame: Frame, disc_mm: float | None) -> _Saved:
         frames: dict[Step, Pixels] = {}
         if step != "empty":
             if self._saved is None or self._saved.source != frame.source:
-                raise RefusedError(f"calibrate with the empty tray first, from a {frame.source}")
+                raise RefusedError(
+                    "calibration-camera-not-begun"
+                    if frame.source == "camera"
+                    else "calibration-photo-not-begun"
+                )
             disc_mm = disc_mm or self._saved.disc_mm
             done: dict[Step, object] = {"empty": True, "card": self._saved.card, "disc": disc_mm}
             earlier = (name for name in done if done[name] and name != step)

@@ -4,7 +4,7 @@
     LOT/photo.jpg              added to the open lot with that reference or id
     LOT/SACK/photo.jpg         the same, from that sack
     done/…/photo.jpg           afterwards, beside photo.jpg.json
-    set-aside/…/photo.jpg      if it was refused, beside photo.jpg.txt with the cause
+    set-aside/…/photo.jpg      if it was refused, beside photo.jpg.txt with the cause and its code
 
 A photo is first moved beneath `.taken/TRAY_ID/`, so that after a kill it is offered again under the
 same id. The folder is polled, because change notifications do not cross network shares.
@@ -25,7 +25,10 @@ from pydantic import PositiveFloat
 
 from herbx_base.durable import fsync_dir, write_durably
 from herbx_base.errors import RefusedError, UnavailableError
+from herbx_base.phrases import Phrase
 from herbx_base.settings_file import Section
+from herbx_base.translation import terminal_language
+from herbx_edge.status import problem_of
 from herbx_protocol.message import Name
 from herbx_vision.arrays import Pixels
 from herbx_vision.photo import files
@@ -71,14 +74,14 @@ class Inbox:
         with suppress(OSError):  # A missing share stops no station: `step` reports it.
             root.mkdir(parents=True, exist_ok=True)
         self.root = root
-        self.problem: str | None = None
+        self.problem: Phrase | None = None
         """Why photos are waiting, if they are."""
         self._settle_s = settle_s
         self._inspect = inspect
         self._require_ready = require_ready
         self._clock = clock
         self._seen: dict[Path, _Sighting] = {}
-        self._held: dict[Path, tuple[float, str]] = {}
+        self._held: dict[Path, tuple[float, Phrase]] = {}
         """When to try a photo again, and what stopped it."""
         self._stopping = threading.Event()
         self.thread = threading.Thread(target=self._run, name="watched-folder", daemon=True)
@@ -100,9 +103,7 @@ class Inbox:
                 self._attempt(path)
             problem = next((cause for _, cause in self._held.values()), None)
         except (UnavailableError, OSError) as error:
-            problem = str(error)
-        # A file's name need not be valid Unicode, but a status must be.
-        problem = problem and problem.encode(errors="replace").decode()
+            problem = problem_of(error)
         if problem and not self.problem:
             logger.warning("photos are waiting in %s: %s", self.root, problem)
         self.problem = problem
@@ -145,7 +146,7 @@ class Inbox:
         try:
             self._process(path)
         except (UnavailableError, OSError) as error:
-            self._held[path] = (self._clock() + _RETRY_S, str(error))
+            self._held[path] = (self._clock() + _RETRY_S, problem_of(error))
 
     def _process(self, path: Path) -> None:
         sighting = self._seen.get(path)
@@ -154,7 +155,8 @@ class Inbox:
             content = _read(path)
             # Windows gives a file its full size first, so the end of a stalled copy is zeros.
             if patient and content.endswith(bytes(256)):
-                raise RefusedError("the end is missing")
+                self._seen[path].unfinished = True
+                return
             frame_rgb = decode_photo(content, path.name)
         except (UnavailableError, OSError):
             raise
@@ -162,7 +164,7 @@ class Inbox:
             if sighting and patient:
                 sighting.unfinished = True
             else:
-                self._file(self._take(path), SET_ASIDE, ".txt", os.fsencode(f"{error}\n"))
+                self._file(self._take(path), SET_ASIDE, ".txt", _note(error))
             return
         if sighting and _state(path) != sighting.state:
             return
@@ -175,7 +177,7 @@ class Inbox:
         except Exception as error:
             if not isinstance(error, RefusedError):
                 logger.exception("inspecting %s failed", path)
-            self._file(taken, SET_ASIDE, ".txt", os.fsencode(f"{error}\n"))
+            self._file(taken, SET_ASIDE, ".txt", _note(error))
         else:
             self._file(taken, DONE, ".json", result)
 
@@ -209,6 +211,11 @@ class Inbox:
                 fsync_dir(folder)
 
 
+def _note(error: Exception) -> bytes:
+    problem = problem_of(error)
+    return f"{problem.line(terminal_language())}\ncode: {problem.code}\n".encode()
+
+
 def _state(path: Path) -> tuple[int, ...]:
     status = path.stat()
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
@@ -216,7 +223,9 @@ def _state(path: Path) -> tuple[int, ...]:
 
 def _read(path: Path) -> bytes:
     if (size := path.stat().st_size) > files.MAX_BYTES:
-        raise RefusedError(f"{path.name}: {size:,} bytes is past the limit of {files.MAX_BYTES:,}")
+        raise RefusedError(
+            "photo-too-many-bytes", size=size, limit=files.MAX_BYTES, about=path.name
+        )
     return path.read_bytes()
 
 

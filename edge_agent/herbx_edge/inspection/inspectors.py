@@ -30,6 +30,8 @@ class WrongPinError(RefusedError):
 class ThrottledError(WrongPinError):
     """Not even the right PIN is looked at until the wait is over."""
 
+    retry = True
+
 
 class _Entry(Message):
     name: Typed
@@ -57,35 +59,35 @@ class Inspectors:
 
     def set(self, name: str, pin: str) -> None:
         if not re.fullmatch(r"[0-9]{4,12}", _digits(pin)):
-            raise RefusedError("a PIN has 4 to 12 digits")
+            raise RefusedError("pin-malformed")
         salt = os.urandom(16).hex()
         try:
             entry = _Entry(name=name, salt=salt, scrypt=_hash(pin, salt))
         except ValidationError:
-            raise RefusedError("a name is one line of 1 to 200 characters") from None
+            raise RefusedError("pin-name-malformed") from None
         self._write(self._read() | {folded(name): entry})
 
     def remove(self, name: str) -> None:
         entries = self._read()
         if entries.pop(folded(name), None) is None:
-            raise RefusedError(f"{name} has no PIN")
+            raise RefusedError("pin-none-to-remove", name=name)
         self._write(entries)
 
     def verify(self, name: str, pin: str) -> str:
         """The inspector's name as it was enrolled. Raises `WrongPinError`."""
         if (entry := self._read().get(folded(name))) is None:
-            raise WrongPinError(f"{name} has no PIN here: set one with `herbx agent pin`")
+            raise WrongPinError("pin-not-set", name=name)
         with self._lock:  # Guesses that arrive together are still counted one by one.
             misses, until_s = self._misses.get(entry.salt, (0, -math.inf))
             if (left_s := until_s - self._clock()) > 0:
-                raise ThrottledError(f"too many wrong PINs: wait {math.ceil(left_s)} s")
+                raise ThrottledError("pin-throttled", seconds=math.ceil(left_s))
             if hmac.compare_digest(_hash(pin, entry.salt), entry.scrypt):
                 self._misses.pop(entry.salt, None)
                 return entry.name
             over = misses + 1 - _FREE_TRIES
             wait_s = 0 if over < 0 else min(_FIRST_WAIT_S << over, _LONGEST_WAIT_S)
             self._misses[entry.salt] = (misses + 1, self._clock() + wait_s)
-        raise WrongPinError(f"that is not the PIN of {entry.name}")
+        raise WrongPinError("pin-wrong", name=entry.name)
 
     def _read(self) -> dict[str, _Entry]:
         try:
@@ -93,8 +95,7 @@ class Inspectors:
         except FileNotFoundError:
             return {}
         except ValidationError:
-            cause = f"{self._path} is damaged: delete it, and set each PIN again"
-            raise UnavailableError(cause) from None
+            raise UnavailableError("pin-file-damaged", path=self._path) from None
 
     def _write(self, entries: dict[str, _Entry]) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)

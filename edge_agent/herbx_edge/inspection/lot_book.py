@@ -60,7 +60,7 @@ class LotBook:
         model, manifest = covering(details.claim, served)
         with self._changing():
             if self.store.is_open(details.reference):
-                raise RefusedError(f"lot {details.reference} is already open: go on or close it")
+                raise RefusedError("lot-already-open", lot=details.reference)
             lot = new_lot(details, model, manifest, self._clock())
             return self._save(lot, check=self._finished_check(model))
 
@@ -73,7 +73,7 @@ class LotBook:
                 return lot
             counted = self._admit(record, lot)
             if (repeat := _repeat(prints, self._seen_in(lot))) is not None:
-                raise RefusedError(f"this is tray {repeat + 1} again: pour new seeds")
+                raise RefusedError("lot-tray-repeated", tray=repeat + 1)
             self.store.put_tray(len(lot.trays) + 1, tray, prints)
             lot = _sendable(self._save(lot, trays=(*lot.trays, counted)))
             self._outbox.put_tray(record, tray.crops, frame)
@@ -130,7 +130,7 @@ class LotBook:
         trays = {ref.tray for ref in refs if ref.tray <= len(lot.trays)}
         known = {seed.ref: seed for tray in trays for seed in self.store.seeds(lot.id, tray)}
         if missing := next((ref for ref in refs if ref not in known), None):
-            raise NotFoundError(f"the lot has no seed {missing}: the report numbers them TRAY.SEED")
+            raise NotFoundError("lot-lacks-seed", seed=missing)
         return [known[ref] for ref in dict.fromkeys(refs)]
 
     def report(self, lot_id: str, device: str) -> Report:
@@ -145,7 +145,7 @@ class LotBook:
         prints = fingerprint_of(inspection)
         with self._changing():
             if _repeat(prints, SeenTrays(self.store.check_fingerprints(model.sha256))) is not None:
-                raise RefusedError("this tray is already in the check: pour new seeds")
+                raise RefusedError("check-tray-repeated")
             before = self.store.checks().get(model.sha256)
             none = ErrorCounts(of_authentic=VerdictCounts(), of_counterfeit=VerdictCounts())
             counts = (before.counts if before else none).model_dump()
@@ -200,18 +200,16 @@ class LotBook:
         return self._seen
 
     def _admit(self, record: TrayRecord, lot: LotRecord) -> LotTray:
-        name = f"lot {lot.reference}"
         if _still_open(lot).decision.outcome == "inconclusive":
-            raise RefusedError(f"{name} has reached its cap: close it and ask a laboratory")
+            raise RefusedError("lot-at-cap", lot=lot.reference)
         if record.model.sha256 != lot.model.sha256:
-            raise RefusedError(f"{name} is judged by model {lot.model.sha256[:12]} alone")
-        if lot.check not in (None, self._finished_check(lot.model)):
             raise RefusedError(
-                f"{name} was begun under a station check that has since ended:"
-                " close it, and open it again"
+                "lot-has-other-model", lot=lot.reference, sha256=lot.model.sha256[:12]
             )
+        if lot.check not in (None, self._finished_check(lot.model)):
+            raise RefusedError("lot-check-ended", lot=lot.reference)
         if record.sack is None or record.sack > lot.sacks:
-            raise RefusedError(f"say which sack the tray is from: 1 to {lot.sacks}")
+            raise RefusedError("lot-sack-needed", sacks=lot.sacks)
         return LotTray(id=record.id, sack=record.sack)
 
     def _evidence(self, lot: LotRecord) -> Iterator[Evidence]:
@@ -229,9 +227,10 @@ def covering(claim: str, served: Iterable[tuple[ModelRef, Manifest]]) -> tuple[M
     found = found or [each for each in models if folded(each[1].authentic) == wanted]
     if len(found) == 1:
         return found[0]
-    names = ", ".join(manifest.name for _, manifest in found or models) or "none is installed"
-    count = "several installed models cover" if found else "no installed model covers"
-    raise RefusedError(f"{count} the claim {claim!r}; the models are: {names}")
+    names = [manifest.name for _, manifest in found or models]
+    raise RefusedError(
+        "claim-ambiguous" if found else "claim-not-covered", claim=claim, models=names
+    )
 
 
 def fingerprint_of(inspection: Inspection) -> Fingerprint:
@@ -240,13 +239,13 @@ def fingerprint_of(inspection: Inspection) -> Fingerprint:
 
 def _repeat(prints: Fingerprint, earlier: SeenTrays) -> int | None:
     if not len(prints):
-        raise RefusedError("no seed was found on the tray")
+        raise RefusedError("tray-has-no-seed")
     return earlier.find(prints)
 
 
 def _still_open(lot: LotRecord) -> LotRecord:
     if lot.closed_at:
-        raise RefusedError(f"lot {lot.reference} is closed, and changes only by amendment")
+        raise RefusedError("lot-closed", lot=lot.reference)
     return lot
 
 
@@ -256,7 +255,5 @@ def _sendable(lot: LotRecord) -> LotRecord:
         len(packets.lot_packet(lot)) > _FULL_SHARE * packets.MAX_PACKET_BYTES
         or len(lot.model_dump_json().encode()) > _FULL_SHARE * packets.MAX_RECORD_BYTES
     ):
-        raise RefusedError(
-            f"lot {lot.reference} has no room for more trays or amendments: close it as it stands"
-        )
+        raise RefusedError("lot-full", lot=lot.reference)
     return lot

@@ -1,4 +1,4 @@
-"""The tables in which a station keeps its lots and checks. The rules are in `lots`.
+"""The tables in which a station keeps its lots and checks. The rules are in `lot_book`.
 
 A file of a newer format is refused before anything is written to it. Trays and seeds count from 1.
 """
@@ -82,7 +82,7 @@ class LotStore:
             with self._lock:
                 yield
         except sqlite3.DatabaseError as error:
-            raise UnavailableError(f"{self._path}: {error}") from error
+            raise UnavailableError("lot-store-failed", path=self._path, cause=error) from error
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -96,7 +96,7 @@ class LotStore:
     def lot(self, lot_id: str) -> LotRecord:
         for lot in self._lots("WHERE id = ?", lot_id):
             return lot
-        raise NotFoundError(f"no lot has the id {lot_id!r}: see `herbx lot list`")
+        raise NotFoundError("lot-id-unknown", id=lot_id)
 
     def named(self, name: str, limit: int = 1) -> list[LotRecord]:
         """Newest first: the lots that have this reference, or else whose id starts so."""
@@ -247,4 +247,4 @@ class LotStore:
     def _of_tray(self, column: str, lot_id: str, tray: int) -> Any:
         for value in self._column(f"SELECT {column} FROM trays WHERE {_TRAY}", lot_id, tray):
             return value
-        raise NotFoundError(f"the lot has no tray {tray}")
+        raise NotFoundError("lot-lacks-tray", tray=tray)

@@ -17,6 +17,7 @@ import numpy as np
 
 from herbx_base.durable import write_durably
 from herbx_base.errors import HerbxError, RefusedError, UnavailableError
+from herbx_base.phrases import phrase
 from herbx_base.threads import across_cores
 from herbx_edge.capture.frames import Frame
 from herbx_edge.inspection.lot_book import LotBook, covering, fingerprint_of
@@ -39,7 +40,7 @@ from herbx_vision.photo.conditions import measure
 from herbx_vision.photo.cutouts import decode_cutout, encode_cutout, window
 from herbx_vision.photo.reading import frame_for_upload
 
-NO_MODEL = "this station has no valid model: connect it, and roll out an approved version"
+NO_MODEL = phrase("station-has-no-model")
 RECENT_TRAYS = 4
 _SEQUENCE_BLOCK = 1000
 
@@ -152,13 +153,10 @@ class Station:
     def model_for(self, claim: str | None) -> Installed:
         served = self._served()
         if claim is None and len(served) > 1:
-            names = ", ".join(ref.name for ref, _ in served)
-            raise RefusedError(
-                f"this station serves several models: give the claim, one of {names}"
-            )
+            raise RefusedError("claim-needed", models=[ref.name for ref, _ in served])
         ref, _ = served[0] if claim is None else covering(claim, served)
         if (installed := self.models.by_hash(ref.sha256)) is None:
-            raise UnavailableError(f"model {ref.name} was withdrawn just now: try again")
+            raise UnavailableError("model-just-withdrawn", name=ref.name)
         return installed
 
     def open_lot(self, details: LotDetails) -> LotRecord:
@@ -173,8 +171,7 @@ class Station:
             installed = self.model_for(lot.model.name)
             return self.lots.rejudge(lot_id, installed.model, installed.ref)
         except HerbxError as error:
-            cause = f"the model of lot {lot.reference} was withdrawn, and {error}"
-            raise UnavailableError(cause) from error
+            raise UnavailableError("lot-model-withdrawn", lot=lot.reference, cause=error) from error
 
     def rejudge_lots(self) -> None:
         """Move every open lot off a withdrawn model, where another can take it."""
@@ -194,16 +191,14 @@ class Station:
         for record, _, _, picture in list(self._recent):
             if record.id == tray_id and not record.lot:
                 return record, picture.result()
-        raise NotFoundError(f"the last {RECENT_TRAYS} trays do not include {tray_id!r}")
+        raise NotFoundError("tray-not-recent", kept=RECENT_TRAYS, id=tray_id)
 
     def explain_recent(self, tray_id: str, seed: int, view: View) -> Pixels:
         """`seed` counts from 1."""
         for record, crops, heatmaps, _ in list(self._recent):
             if record.id == tray_id and 1 <= seed <= len(crops):
                 return self._explain(view, record, crops, heatmaps, seed)
-        raise NotFoundError(
-            f"the last {RECENT_TRAYS} trays hold no seed {seed} of tray {tray_id!r}"
-        )
+        raise NotFoundError("tray-seed-not-recent", kept=RECENT_TRAYS, seed=seed, id=tray_id)
 
     def _for_upload(self, frame: Frame) -> bytes | None:
         if self.outbox.settings.crops_only:
@@ -229,9 +224,7 @@ class Station:
 
     def _model_of(self, lot: LotRecord) -> Installed:
         if (installed := self.models.by_hash(lot.model.sha256)) is None:
-            raise RefusedError(
-                f"lot {lot.reference} is closed, or its model was withdrawn just now"
-            )
+            raise RefusedError("lot-closed-or-withdrawn", lot=lot.reference)
         return installed
 
     @contextmanager
@@ -242,7 +235,7 @@ class Station:
                 self.require_ready()
                 yield
             except BackendError as error:  # No fault of the tray's: it should be offered again.
-                raise UnavailableError(f"the model failed: {error}") from error
+                raise UnavailableError("station-model-failed", cause=error) from error
             finally:
                 self.busy_since_s = None
 

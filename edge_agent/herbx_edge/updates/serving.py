@@ -14,7 +14,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from herbx_base.errors import RefusedError
+from herbx_base.errors import RefusedError, verbatim
+from herbx_base.phrases import Phrase, phrase
+from herbx_edge.status import problem_of
 from herbx_edge.updates.shadow import Shadow, ShadowJob, classify_again
 from herbx_edge.updates.slots import MAX_CRASHES, Slots
 from herbx_protocol.plan import Comparison, Failure, Plan, ReleaseStatus, Serving
@@ -29,6 +31,7 @@ from herbx_vision.photo.specimens import Specimen
 RETRY_S = 6 * 3600
 """A bundle that was set aside is tried again after this, in case the fault was the station's."""
 RETRY_WITH_NO_MODEL_S = 60
+_LONGEST_CAUSE = 500
 _log = logging.getLogger(__name__)
 
 
@@ -59,7 +62,7 @@ class Models:
         self._state = self.slots.read()
         self._loaded: dict[str, Installed] = {}
         self._failed_at_s = dict.fromkeys(self._state.failures, time.monotonic())
-        self._update_error: str | None = None
+        self._update_problem: Phrase | None = None
         self._wake, self._closed = threading.Event(), False
         self._shadow = Shadow(folder / "comparisons.json", self.wake)
         for name in self._state.names():
@@ -96,7 +99,7 @@ class Models:
             try:
                 inspection = installed.model.inspect(frame_rgb, specimens)
             except BackendError as error:
-                self._fault(installed.ref, str(error))
+                self._fault(installed.ref, error.phrase)
                 raise
         self._check_finite(installed.ref, inspection.predictions)
         with self._lock:
@@ -110,6 +113,7 @@ class Models:
 
     def status(self) -> ReleaseStatus:
         with self._lock:
+            problem = self._update_problem
             trials = {name: self._trial(name) for name in self._state.names()}
             return ReleaseStatus(
                 plan_serial=self._state.plan.serial,
@@ -122,7 +126,8 @@ class Models:
                 failures=tuple(self._state.failures.values()),
                 comparisons=tuple(self._shadow.tally(n, t) for n, t in trials.items() if t),
                 recalled=self._state.recalled,
-                update_error=self._update_error,
+                update_error=str(problem) if problem else None,
+                update_phrase=problem,
             )
 
     def approve(self, approved: Iterable[ModelRef], recalled: Iterable[str]) -> None:
@@ -156,8 +161,8 @@ class Models:
             if sha256
         }
 
-    def report_update(self, error: str | None) -> None:
-        self._update_error = error
+    def report_update(self, problem: Phrase | None) -> None:
+        self._update_problem = problem and _brief(problem)
         self.wake()
 
     def wake(self) -> None:
@@ -235,7 +240,7 @@ class Models:
             return None
         try:
             if self.slots.take_crashes(sha256):
-                raise RefusedError(f"it ended the agent {MAX_CRASHES} times in a row")
+                raise RefusedError("model-ended-agent", times=MAX_CRASHES)
             content = path.read_bytes()
             if hashlib.sha256(content).hexdigest() != sha256:
                 _log.warning("%s is corrupt, and will be downloaded again", path)
@@ -244,7 +249,7 @@ class Models:
             with self.slots.running(sha256, "load"):
                 installed = Installed(ref, self._load_model(Bundle.from_bytes(content)))
         except (RefusedError, OSError) as error:
-            self._set_aside(ref, str(error))
+            self._set_aside(ref, problem_of(error))
             return None
         with self._lock:
             if sha256 not in self._state.approved:
@@ -270,27 +275,29 @@ class Models:
                     other.model, inspection.cutouts, inspection.predictions
                 )
             except BackendError as error:
-                self._fault(other.ref, str(error))
+                self._fault(other.ref, error.phrase)
                 raise
         self._check_finite(other.ref, predictions)
         return predictions
 
     def _check_finite(self, ref: ModelRef, predictions: Sequence[Prediction]) -> None:
         if any(each.reason == "model-failure" for each in predictions):
-            self._fault(ref, "it gave non-finite outputs")
+            self._fault(ref, phrase("model-gave-non-finite"))
 
-    def _fault(self, ref: ModelRef, cause: str) -> None:
+    def _fault(self, ref: ModelRef, cause: Phrase) -> None:
         # With nothing to fall back on it stays: it refers the seeds that it fails on.
         if set(self._usable(ref.name)) - {ref.sha256}:
             self._set_aside(ref, cause)
             self.wake()
 
-    def _set_aside(self, ref: ModelRef, cause: str) -> None:
-        cause = f"{ref.name} v{ref.version} was set aside: {cause[:500]}"
-        _log.error("%s", cause)
+    def _set_aside(self, ref: ModelRef, cause: Phrase) -> None:
+        said = phrase("model-set-aside", name=ref.name, version=ref.version, cause=_brief(cause))
+        _log.error("%s", said)
         with self._lock:
             attempt = self._state.plan_for(ref.name).attempt
-            failure = Failure(name=ref.name, sha256=ref.sha256, attempt=attempt, cause=cause)
+            failure = Failure(
+                name=ref.name, sha256=ref.sha256, attempt=attempt, cause=str(said), phrase=said
+            )
             self._failed_at_s[ref.sha256] = time.monotonic()
             self._change(failures=self._state.failures | {ref.sha256: failure})
 
@@ -299,3 +306,9 @@ class Models:
         if changed != self._state:
             self._state = changed
             self.slots.write(changed)
+
+
+def _brief(cause: Phrase) -> Phrase:
+    """A library's words may run to pages, and every status repeats them."""
+    text = str(cause)
+    return cause if len(text) <= _LONGEST_CAUSE else verbatim(text[:_LONGEST_CAUSE])

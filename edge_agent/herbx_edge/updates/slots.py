@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 
 class SlotState(Versioned):
-    called = "the station's state.json"
+    called = "state.json"
 
     device: str = ""
     plan: Plan = Plan()

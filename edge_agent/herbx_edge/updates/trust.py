@@ -49,7 +49,7 @@ class Signed(Updater):
     def plan(self) -> Plan:
         target = self.get_targetinfo(PLAN_TARGET)
         if target is None or target.length > MAX_PLAN_BYTES:
-            raise RefusedError("the cloud has signed no plan of a readable size")
+            raise RefusedError("update-plan-unreadable")
         content = self._source.download_bytes(TARGETS_ROUTE + PLAN_TARGET, target.length)
         target.verify_length_and_hashes(content)
         return Plan.model_validate_json(content)

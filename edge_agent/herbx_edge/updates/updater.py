@@ -17,7 +17,9 @@ from tuf.api.metadata import TargetFile
 
 from herbx_base.durable import fsync_dir
 from herbx_base.errors import HerbxError, RefusedError, UnavailableError
+from herbx_base.phrases import Phrase, phrase
 from herbx_base.settings_file import Section
+from herbx_edge.status import problem_of
 from herbx_edge.updates.serving import Models
 from herbx_edge.updates.trust import AS_STORED, Signed
 from herbx_edge.uplink.identity import Identity
@@ -66,13 +68,17 @@ class Updater:
             # After the approvals, so that a recall lands even if the plan cannot be read.
             models.follow(signed.plan(), identity.device_id)
             # A bundle that is refused must not keep another from the station.
-            faults = [self._fetch(signed, *wanted) for wanted in models.wanted().items()]
+            faults = [
+                fault
+                for wanted in models.wanted().items()
+                if (fault := self._fetch(signed, *wanted))
+            ]
         except (RepositoryError, ValueError) as error:
-            raise RefusedError(f"refused an update that does not verify: {error}") from error
+            raise RefusedError("update-unverified", cause=error) from error
         except (DownloadError, httpx2.HTTPError, OSError) as error:
-            raise UnavailableError(f"cannot fetch updates: {error}") from error
-        if any(faults):
-            raise RefusedError("; ".join(filter(None, faults)))
+            raise UnavailableError("update-unreachable", cause=error) from error
+        if faults:
+            raise RefusedError(faults[0] if len(faults) == 1 else phrase("listed", items=faults))
 
     def _work(self) -> None:
         backoff_s = 0.25  # The first failure is often a release that landed between two requests.
@@ -86,23 +92,25 @@ class Updater:
                 continue
             except Exception as error:  # noqa: BLE001
                 _log.warning("%s", error, exc_info=not isinstance(error, HerbxError))
-                self._models.report_update(" ".join(str(error).split())[:500])
+                self._models.report_update(problem_of(error))
                 backoff_s = wait_s = min(backoff_s * 2, self._poll_s)
             if not self._stopped:
                 self._poked.wait(wait_s * random.uniform(0.5, 1))
 
-    def _fetch(self, signed: Signed, sha256: str, is_approved: bool) -> str | None:
+    def _fetch(self, signed: Signed, sha256: str, is_approved: bool) -> Phrase | None:
         """Returns why the bundle cannot be had, if it cannot."""
         if not is_approved:
-            return f"the plan names bundle {sha256[:12]}, which is not approved"
+            return phrase("update-not-approved", sha256=sha256[:12])
         if not (path := self._models.slots.path(sha256)).exists():
             try:
                 self._fetch_engine(signed, sha256)
                 self._download(signed.targets[bundle_target(sha256)], path)
             except RefusedError as error:
-                return str(error)
+                return error.phrase
             except httpx2.HTTPStatusError as error:
-                return f"the cloud answered {error.response.status_code} for bundle {sha256[:12]}"
+                return phrase(
+                    "update-bundle-withheld", status=error.response.status_code, sha256=sha256[:12]
+                )
             self._models.wake()
         return None
 
@@ -132,9 +140,7 @@ class Updater:
                 target.verify_length_and_hashes(file)
         except LengthOrHashMismatchError as error:
             partial.unlink()
-            raise RefusedError(
-                f"{target.path} is not the file that was approved: {error}"
-            ) from error
+            raise RefusedError("update-file-altered", path=target.path, cause=error) from error
         except OSError:
             partial.unlink(missing_ok=True)  # On a full disk, unsent records need the room more.
             raise

@@ -26,7 +26,9 @@ def check_broker(identity: Identity) -> None:
         with socket.create_connection(address, 10) as plain:
             identity.tls_context().wrap_socket(plain, server_hostname=host).close()
     except OSError as error:
-        raise UnavailableError(f"cannot reach the broker at {host}:{port}: {error}") from error
+        raise UnavailableError(
+            "uplink-broker-unreachable", broker=f"{host}:{port}", cause=error
+        ) from error
 
 
 class Connection:
@@ -39,7 +41,7 @@ class Connection:
         self._wake = wake
         self._ended: str | None = None
         self._opened_at = self._subscribed_at = time.monotonic()
-        self._broker = f"the broker at {given.broker_host}:{given.broker_port}"
+        self._broker = f"{given.broker_host}:{given.broker_port}"
         client = Client(CallbackAPIVersion.VERSION2, given.login, reconnect_on_failure=False)
         client.tls_set_context(identity.tls_context())
         client.username_pw_set(given.login, given.password)
@@ -56,7 +58,9 @@ class Connection:
         try:
             self._client.connect(given.broker_host, given.broker_port, _KEEPALIVE_S)
         except OSError as error:
-            raise UnavailableError(f"cannot reach {self._broker}: {error}") from error
+            raise UnavailableError(
+                "uplink-broker-unreachable", broker=self._broker, cause=error
+            ) from error
         self._client.loop_start()
         return self
 
@@ -69,12 +73,12 @@ class Connection:
 
     def check_open(self) -> None:
         if self._ended is not None:
-            raise UnavailableError(f"{self._broker} closed the connection: {self._ended}")
+            raise UnavailableError("uplink-closed", broker=self._broker, cause=self._ended)
 
     def await_welcome(self) -> None:
         """The broker admits a new station a moment after its enrolment, so ask again."""
         if time.monotonic() - self._opened_at > _WELCOME_WITHIN_S:
-            raise UnavailableError(f"{self._broker} has no announcement for this station")
+            raise UnavailableError("uplink-not-welcomed", broker=self._broker)
         if time.monotonic() - self._subscribed_at > 0.5 and self._client.is_connected():
             self._subscribe()
 

@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import Field
 
 from herbx_base.durable import write_durably
-from herbx_base.errors import RefusedError, UnavailableError
+from herbx_base.errors import RefusedError, UnavailableError, error_from_json, verbatim
 from herbx_protocol.enrolment import (
     ENROL_ROUTE,
     RENEW_ROUTE,
@@ -55,9 +55,9 @@ class Identity:
         try:
             return cls(folder, _Saved.model_validate_json(path.read_bytes()))
         except FileNotFoundError:
-            raise RefusedError("this station is not enrolled: run herbx agent enrol") from None
+            raise RefusedError("station-not-enrolled") from None
         except ValueError:  # Its text would show the key.
-            raise RefusedError(f"{path} is damaged: enrol again with a new token") from None
+            raise RefusedError("station-identity-damaged", path=path) from None
 
     @classmethod
     def enrol(cls, token_text: str, folder: Path) -> "Identity":
@@ -69,7 +69,7 @@ class Identity:
             answer = _post(client, ENROL_ROUTE, EnrolRequest(secret=token.secret, csr=_csr(key)))
         enrolment = Enrolment.model_validate_json(answer)
         if sha256(enrolment.tuf_root.encode()).hexdigest() != token.tuf_root_sha256:
-            raise RefusedError("the cloud's signing root is not the one that the token pins")
+            raise RefusedError("station-root-not-pinned")
         saved = _Saved(credentials=enrolment.credentials, tuf_root=enrolment.tuf_root, key=key)
         _save(folder, saved)
         (folder / "next.key").unlink()
@@ -142,7 +142,7 @@ def _writing_to(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UnavailableError(f"cannot keep the credentials in {folder}: {error}") from error
+        raise UnavailableError("station-identity-unwritable", folder=folder, cause=error) from error
 
 
 def _save(folder: Path, saved: _Saved) -> None:
@@ -206,11 +206,18 @@ def _answers(cloud: Credentials) -> bool:
 
 def _post(client: httpx2.Client, route: str, request: Message) -> bytes:
     try:
-        response = client.post(route, json=request.model_dump())
+        response = client.post(
+            route, json=request.model_dump(), headers={"Accept": "application/json"}
+        )
     except httpx2.HTTPError as error:
-        raise UnavailableError(f"cannot reach the cloud at {client.base_url}: {error}") from error
+        raise UnavailableError(
+            "uplink-cloud-unreachable", url=client.base_url, cause=error
+        ) from error
+    if response.is_success:
+        return response.content
+    # A cloud of the first release, or a proxy, answers in plain words.
+    coded = response.headers.get("content-type") == "application/json" and "code" in response.json()
+    said = error_from_json(response.json()).phrase if coded else verbatim(response.text[:200])
     if response.status_code == httpx2.codes.FORBIDDEN:
-        raise RefusedError(response.text)
-    if not response.is_success:
-        raise UnavailableError(f"the cloud answered {response.status_code}: {response.text[:200]}")
-    return response.content
+        raise RefusedError(said)
+    raise UnavailableError("uplink-cloud-failed", status=response.status_code, cause=said)

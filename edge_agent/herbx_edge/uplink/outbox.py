@@ -16,6 +16,7 @@ from typing import NamedTuple, get_args
 from pydantic import Field
 
 from herbx_base.errors import UnavailableError
+from herbx_base.phrases import Phrase, phrase
 from herbx_base.settings_file import Section
 from herbx_protocol import packets
 from herbx_protocol.lots import LotRecord
@@ -195,15 +196,10 @@ class Outbox:
     def free_bytes(self) -> int:
         return shutil.disk_usage(self._folder).free
 
-    def disk_warning(self) -> str | None:
-        free_mb = self.free_bytes() / _MB
-        if free_mb >= self.settings.warn_below_mb:
+    def disk_warning(self) -> Phrase | None:
+        if self.free_bytes() >= self.settings.warn_below_mb * _MB:
             return None
-        return (
-            f"only {free_mb:.0f} MB of disk are free, and trays are refused below"
-            f" {self.settings.refuse_below_mb:.0f} MB: restore the link, export the outbox to a"
-            " USB stick, or free some space"
-        )
+        return self._disk_state()
 
     def check_room(self) -> None:
         """Call before taking a tray. Receipted data makes way first; then `DiskFullError`."""
@@ -211,13 +207,17 @@ class Outbox:
             with self._transaction() as database:
                 [free_pages] = database.execute("PRAGMA freelist_count").fetchone()
                 if not (free_pages or self._forget_receipted(database, before=float("inf"))):
-                    raise DiskFullError(self.disk_warning() or "the disk is full")
+                    raise DiskFullError(self._disk_state())
                 database.commit()
                 database.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         with self._lock:
             self._database.close()
+
+    def _disk_state(self) -> Phrase:
+        free_mb, least_mb = round(self.free_bytes() / _MB), round(self.settings.refuse_below_mb)
+        return phrase("station-disk-low", free_mb=free_mb, least_mb=least_mb)
 
     def _frame_packets(self, tray_id: str, frame: bytes | None) -> list[bytes]:
         if frame is None or self.settings.crops_only:
@@ -257,4 +257,4 @@ class Outbox:
             with self._lock, self._database:
                 yield self._database
         except sqlite3.DatabaseError as error:
-            raise UnavailableError(f"the outbox in {self._folder} failed: {error}") from error
+            raise UnavailableError("outbox-failed", folder=self._folder, cause=error) from error

@@ -10,6 +10,8 @@ import time
 from collections.abc import Callable
 
 from herbx_base.errors import HerbxError, RefusedError, UnavailableError
+from herbx_base.phrases import Phrase
+from herbx_edge.status import problem_of
 from herbx_edge.uplink.connection import Connection
 from herbx_edge.uplink.identity import Identity
 from herbx_edge.uplink.outbox import Outbox
@@ -39,7 +41,7 @@ class Uplink:
     ) -> None:
         self.connected = False
         """True once the cloud's announcement has come, which shows that the broker admits us."""
-        self.problem: str | None = None
+        self.trouble: Phrase | None = None
         """Why the last connection failed or ended, until there is a new one."""
         self._identity = identity
         self._outbox = outbox
@@ -51,6 +53,12 @@ class Uplink:
         self._status_changed = True
         self._reported_at = self._renewed_at = -float("inf")
         outbox.on_put = self.report
+
+    @property
+    def problem(self) -> str | None:
+        """`trouble` in English."""
+        trouble = self.trouble
+        return str(trouble) if trouble else None
 
     def start(self) -> None:
         self._thread.start()
@@ -74,21 +82,21 @@ class Uplink:
             except Exception as error:
                 backoff_s = 0.5 if self.connected else min(2 * backoff_s, _LONGEST_BACKOFF_S)
                 self.connected = False
-                problem = self._refusal() or str(error)
-                if problem != self.problem:
+                trouble = self._refusal() or problem_of(error)
+                if trouble != self.trouble:
                     expected = isinstance(error, HerbxError)
-                    log.warning("no link to the cloud: %s", problem, exc_info=not expected)
-                self.problem = problem
+                    log.warning("no link to the cloud: %s", trouble, exc_info=not expected)
+                self.trouble = trouble
                 self._stopping.wait(backoff_s * random.uniform(0.5, 1))
         self.connected = False
 
-    def _refusal(self) -> str | None:
+    def _refusal(self) -> Phrase | None:
         """Renewing mends an expired certificate, a new CA or a moved broker, or says why not."""
         self._renewed_at = time.monotonic()
         try:
             self._identity.renew()
         except RefusedError as refusal:
-            return str(refusal)
+            return refusal.phrase
         except UnavailableError as error:
             log.debug("could not renew the certificate: %s", error)
         except Exception:  # The link goes on with the certificate that it has.
@@ -120,7 +128,7 @@ class Uplink:
             self._status_changed = True
             if message.topic == topics.ANNOUNCEMENT:
                 self._outbox.reopen(Announcement.model_validate_json(message.payload).gaps)
-                self.connected, self.problem = True, None
+                self.connected, self.trouble = True, None
                 window.hurry(time.monotonic())
                 self._on_release()
                 continue
@@ -150,7 +158,7 @@ class Uplink:
         if time.monotonic() - self._renewed_at >= every_s and (refusal := self._refusal()):
             raise RefusedError(refusal)
         if _route(self._identity.credentials) != _route(connection.credentials):
-            raise UnavailableError("connecting again with new credentials")
+            raise UnavailableError("uplink-credentials-changed")
 
 
 def _route(credentials: Credentials) -> tuple[object, ...]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from herbx_base.durable import write_durably
-from herbx_base.errors import NewerFormatError, RefusedError
+from herbx_base.errors import HerbxError, NewerFormatError, RefusedError, UnavailableError
 from herbx_edge.uplink.identity import Identity
 from herbx_edge.uplink.outbox import Outbox
 from herbx_protocol.parcels import MAX_PARCEL_BYTES, PARCEL_SUFFIX, RECEIPTS_SUFFIX, seal, unseal
@@ -20,18 +20,19 @@ _RECEIPT_BYTES = 1000
 class Exchange(NamedTuple):
     receipts_taken: int
     packets_written: int
-    problems: list[str]
+    problems: list[HerbxError]
     """A full stick, or receipts that could not be trusted, whose packets were written again."""
 
 
 def exchange(identity: Identity, outbox: Outbox, stick: Path) -> Exchange:
     """Take this station's receipts off the stick, then put on it all that is still unsent."""
     if not stick.is_dir():
-        raise RefusedError(f"{stick} is not a folder: mount the stick and name its folder")
+        raise RefusedError("stick-not-a-folder", path=stick)
     folder = stick / f"herbx-{identity.device_id}"
     folder.mkdir(exist_ok=True)
     login, password = identity.credentials.login, identity.credentials.password
-    taken, written, problems = 0, 0, []
+    taken = written = 0
+    problems: list[HerbxError] = []
     for path in sorted(folder.glob(f"[!.]*{RECEIPTS_SUFFIX}")):
         try:
             _, (announcement, *answers) = unseal(path.read_bytes(), lambda _: password)
@@ -39,9 +40,9 @@ def exchange(identity: Identity, outbox: Outbox, stick: Path) -> Exchange:
             for answer in answers:
                 taken += len(outbox.settle(Receipts.model_validate_json(answer)))
         except NewerFormatError as error:
-            raise NewerFormatError(f"{path}: {error}") from error
+            raise error.about(path) from error
         except RefusedError as error:
-            problems.append(f"{path}: {error}")
+            problems.append(error.about(path))
         path.unlink()
     for path in folder.glob(f"*{PARCEL_SUFFIX}"):  # Each is receipted by now, or is written again.
         path.unlink()
@@ -50,7 +51,7 @@ def exchange(identity: Identity, outbox: Outbox, stick: Path) -> Exchange:
         if shutil.disk_usage(folder).free < len(parcel) + _RECEIPT_BYTES * (
             written + len(contents)
         ):
-            problems.append(f"{stick} is full: the rest stays here for the next trip")
+            problems.append(UnavailableError("stick-full", path=stick))
             break
         write_durably(folder / (sha256(parcel).hexdigest()[:16] + PARCEL_SUFFIX), parcel)
         written += len(contents)

@@ -8,10 +8,13 @@ import base64
 import hmac
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import JSONResponse
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from herbx_base.errors import HerbxError
+from herbx_base.web.answers import RequestRefusedError
 from herbx_edge.settings import is_loopback
+from herbx_edge.web.failures import json_answer
 
 MAX_PHOTO_MB = 128
 MAX_JSON_MB = 1
@@ -43,36 +46,35 @@ class AccessControl:
             return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
         refusal = self._refusal(headers) or _size_refusal(scope["path"], headers)
-        return await (refusal or self._app)(scope, receive, send_with_headers)
+        # Never as a page, which would show the station's status to a stranger.
+        app = json_answer(Request(scope), refusal) if refusal else self._app
+        return await app(scope, receive, send_with_headers)
 
-    def _refusal(self, headers: Headers) -> JSONResponse | None:
+    def _refusal(self, headers: Headers) -> HerbxError | None:
         host, origin = headers.get("host", ""), headers.get("origin")
         if headers.get("sec-fetch-site", "none") not in ("none", "same-origin") or (
             origin is not None and origin.partition("://")[2] != host
         ):
-            return JSONResponse({"error": "another site's page may not use this station"}, 403)
+            return RequestRefusedError("station-cross-site").answered(403)
         if self._credential is None:
             name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
             if not is_loopback(name):
-                cause = f"this station answers to localhost, not {host!r}: set api.credential"
-                return JSONResponse({"error": cause}, 403)
+                return RequestRefusedError("station-host-not-local", host=host).answered(403)
         elif not hmac.compare_digest(_presented(headers), self._credential.encode()):
-            return JSONResponse(
-                {"error": "give the station's api.credential, as a bearer token or a password"},
-                401,
-                {"WWW-Authenticate": 'Basic realm="Herb-X station"'},
+            return RequestRefusedError("station-credential-needed").answered(
+                401, {"WWW-Authenticate": 'Basic realm="Herb-X station"'}
             )
         return None
 
 
-def _size_refusal(path: str, headers: Headers) -> JSONResponse | None:
+def _size_refusal(path: str, headers: Headers) -> HerbxError | None:
     """The server holds a body to its declared length, so nothing is read before this decides."""
     if "transfer-encoding" in headers:
-        return JSONResponse({"error": "send the body with a Content-Length, not in chunks"}, 411)
+        return RequestRefusedError("upload-chunked").answered(411)
     takes_photo = path.endswith(("/trays", "/checks")) or path.startswith("/calibration/")
     limit_mb = MAX_PHOTO_MB if takes_photo else MAX_JSON_MB
     if (size := int(headers.get("content-length", 0))) > limit_mb * 1_000_000:
-        return JSONResponse({"error": f"{size:,} bytes is past the limit of {limit_mb} MB"}, 413)
+        return RequestRefusedError("upload-too-large", size=size, most_mb=limit_mb).answered(413)
     return None
 
 

@@ -1,34 +1,27 @@
-"""The station's HTTP API. Every failure answers `{"error": cause}`, or a browser a page.
-
-422 and 404 mean that repeating the request will not help; 503 means that it may, later.
-"""
+"""The station's HTTP API."""
 
 import asyncio
-import re
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BeforeValidator
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from herbx_base.errors import HerbxError, RefusedError, UnavailableError
-from herbx_base.validation import describe
+from herbx_base.translation import Language
+from herbx_base.web.answers import language_of
 from herbx_edge.agent import Agent
 from herbx_edge.capture.frames import CalibrationSummary, Step
-from herbx_edge.inspection.inspectors import ThrottledError, WrongPinError
-from herbx_edge.inspection.lot_store import NotFoundError
 from herbx_edge.inspection.station import TrayResult
 from herbx_edge.status import AgentStatus
-from herbx_edge.web import screen
+from herbx_edge.web import failures, screen
 from herbx_edge.web.access import AccessControl
 from herbx_edge.web.route_types import Number, TheAgent
-from herbx_edge.web.screen.page import page
 from herbx_lots.report import MEDIA_TYPES, Format
 from herbx_protocol.lots import LotDetails, LotRecord, Review, SeedRef, StationCheck, Typed
 from herbx_protocol.message import Message
@@ -55,43 +48,21 @@ def make_app(agent: Agent) -> FastAPI:
         AccessControl, credential=credential.get_secret_value() if credential else None
     )
     for family in (HerbxError, OSError, HTTPException, RequestValidationError, Exception):
-        app.add_exception_handler(family, _answer_error)
+        app.add_exception_handler(family, failures.answer)
     return app
-
-
-def _answer_error(request: Request, error: Exception) -> Response:
-    cause, status = str(error), 422
-    if isinstance(error, RequestValidationError):
-        cause = re.sub(r"\b(body|query|path)\.(?=[a-z])", "", str(describe(error.errors())))
-        if isinstance(error.body, bytes):
-            cause = "send the body with the header Content-Type: application/json"
-    elif isinstance(error, HTTPException):
-        cause, status = error.detail, error.status_code
-    elif isinstance(error, NotFoundError):
-        status = 404
-    elif isinstance(error, WrongPinError):
-        status = 429 if isinstance(error, ThrottledError) else 403
-    elif isinstance(error, UnavailableError | OSError):
-        status = 503
-    elif not isinstance(error, RefusedError):
-        cause, status = "the agent failed; its log has the cause", 500
-    cause = cause.encode(errors="replace").decode()
-    if request.headers.get("accept", "").startswith("text/html"):
-        return page(request, "error.html", code=status, cause=cause)
-    return JSONResponse({"error": cause}, status)
 
 
 async def _photo(request: Request, camera: bool = False) -> AsyncIterator[bytes | None]:
     """The body, or None for the camera. Others wait their turn unread, which bounds the memory."""
     if request.headers.get("content-type", "").startswith("multipart/"):
-        raise RefusedError("send the photo as the whole body, as curl's --data-binary @FILE does")
+        raise RefusedError("upload-is-a-form")
     async with request.app.state.photo_slots:
         try:
             content = await asyncio.wait_for(request.body(), _UPLOAD_WITHIN_S)
         except (asyncio.TimeoutError, ClientDisconnect):
-            raise UnavailableError(f"the photo did not arrive in {_UPLOAD_WITHIN_S} s") from None
+            raise UnavailableError("upload-timed-out", seconds=_UPLOAD_WITHIN_S) from None
         if bool(content) == camera:
-            raise RefusedError("send either a photo as the body, or camera=true and no body")
+            raise RefusedError("upload-or-camera")
         yield content or None
 
 
@@ -201,12 +172,18 @@ def close_lot(agent: TheAgent, lot_id: str, closing: Closing) -> LotRecord:
 
 @router.get("/lots/{lot_id}/report")
 def report(
-    agent: TheAgent, lot_id: str, form: Annotated[Format, Query(alias="format")] = "html"
+    request: Request,
+    agent: TheAgent,
+    lot_id: str,
+    form: Annotated[Format, Query(alias="format")] = "html",
+    language: Language | None = None,
 ) -> Response:
+    """In the reader's language, unless `language` names one."""
     device = f"{agent.identity.site} ({agent.identity.device_id})"
     made = agent.station.lots.report(agent.station.lot(lot_id).id, device)
     recalled = made.lot.model.sha256 in agent.station.models.status().recalled
-    return Response(replace(made, recalled=recalled).render(form), media_type=MEDIA_TYPES[form])
+    content = replace(made, recalled=recalled).render(form, language or language_of(request))
+    return Response(content, media_type=MEDIA_TYPES[form])
 
 
 @router.post("/checks")

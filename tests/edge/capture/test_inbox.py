@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from herbx_base.errors import RefusedError, UnavailableError
+from herbx_base.phrases import Phrase
 from herbx_edge.capture import inbox
 from herbx_edge.capture.inbox import Inbox
 
@@ -89,12 +90,28 @@ def test_a_damaged_file_is_set_aside_with_its_cause_and_holds_up_nothing(bench):
     assert "a.jpg: truncated" in (bench.root / "set-aside/a.jpg.txt").read_text()
 
 
-@pytest.mark.parametrize("error", [RefusedError("too dark"), ZeroDivisionError("too dark")])
-def test_a_refused_tray_is_set_aside(bench, error):
+@pytest.mark.parametrize(
+    ("error", "language", "note"),
+    [
+        (
+            RefusedError("lot-tray-repeated", tray=1),
+            "en",
+            "this is tray 1 again: pour new seeds\ncode: lot-tray-repeated\n",
+        ),
+        (
+            RefusedError("inbox-folder-not-a-sack"),
+            "ko",
+            "로트 폴더 안의 폴더 이름은 포대 번호여야 합니다\ncode: inbox-folder-not-a-sack\n",
+        ),
+        (ZeroDivisionError("a bug"), "en", "the agent failed (a bug)\ncode: agent-failed\n"),
+    ],
+)
+def test_a_refused_tray_is_set_aside(bench, monkeypatch, error, language, note):
+    monkeypatch.setenv("HERBX_LANGUAGE", language)
     bench.error = error
     bench.drop("a.jpg")
     bench.wait()
-    assert (bench.root / "set-aside/a.jpg.txt").read_text() == "too dark\n"
+    assert (bench.root / "set-aside/a.jpg.txt").read_text() == note
 
 
 def test_a_file_that_breaks_the_decoder_does_not_end_the_watching(bench, monkeypatch):
@@ -116,17 +133,17 @@ def test_litter_and_links_are_left_alone(bench, tmp_path):
 
 @pytest.mark.parametrize("when", ["not_ready", "error"])
 def test_photos_wait_while_the_station_cannot_judge(bench, when):
-    setattr(bench, when, UnavailableError("no model"))
+    setattr(bench, when, UnavailableError("station-has-no-model"))
     bench.drop("a.jpg")
     bench.wait(100)
-    assert bench.folder.problem == "no model"
+    assert bench.folder.problem.code == "station-has-no-model"
     setattr(bench, when, None)
     bench.wait()
     assert (len(bench.trays), bench.folder.problem) == (1, None)
 
 
 def test_a_photo_that_has_to_wait_holds_up_no_other(bench):
-    bench.error = UnavailableError("its lot's model was withdrawn")
+    bench.error = UnavailableError("model-just-withdrawn", name="red")
     bench.drop("lot/a.jpg")
     bench.wait()
     bench.wait()
@@ -135,7 +152,7 @@ def test_a_photo_that_has_to_wait_holds_up_no_other(bench):
     bench.wait()
     assert (list(bench.trays.values()), bench.folder.problem) == (
         [((), PHOTO)],
-        "its lot's model was withdrawn",
+        Phrase("model-just-withdrawn", {"name": "red"}),
     )
     bench.wait(10)
     assert (len(bench.trays), bench.folder.problem) == (2, None)
@@ -145,7 +162,7 @@ def test_a_folder_that_cannot_be_made_is_reported_until_it_can(tmp_path):
     (tmp_path / "share").touch()
     bench = Bench(tmp_path / "share" / "inbox")
     bench.wait()
-    assert "share/inbox" in bench.folder.problem
+    assert "share/inbox" in str(bench.folder.problem)
     (tmp_path / "share").unlink()
     bench.wait()
     assert (bench.folder.problem, bench.root.is_dir()) == (None, True)

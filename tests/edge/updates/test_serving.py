@@ -113,7 +113,9 @@ for _ in range({MAX_CRASHES}):
     subprocess.run([sys.executable, "-c", crash], check=True, env=os.environ)
     models = boot()
     assert version(models) == 1
-    assert "ended the agent" in models.status().failures[0].cause
+    [failure] = models.status().failures
+    assert "ended the agent" in failure.cause
+    assert "연속으로 중단" in failure.phrase.line("ko")
 
 
 def test_power_cuts_between_trays_are_no_crash_loop(boot, both):

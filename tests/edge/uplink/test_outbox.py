@@ -128,7 +128,7 @@ def test_a_filling_disk_gives_up_receipted_data_and_then_refuses(tmp_path, small
     outbox.settle(receipts(outbox.unsent()))
     outbox.put_tray(*tray(2, frame_bytes=1_500_000))
     outbox.check_room()
-    assert "USB" in outbox.disk_warning()
+    assert "USB" in str(outbox.disk_warning())
     outbox.put_tray(*tray(3, frame_bytes=1_500_000))
     with pytest.raises(DiskFullError):
         outbox.check_room()

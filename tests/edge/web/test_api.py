@@ -39,6 +39,8 @@ def ok(response):
 
 def cause(response, status=422):
     assert response.status_code == status, response.text
+    assert response.json().keys() == {"error", "code", "values", "retry", "message"}
+    assert response.json()["retry"] == (status in (429, 503))
     return response.json()["error"]
 
 
@@ -99,7 +101,7 @@ def test_bad_requests_are_told_why_and_store_nothing(api):
     assert "truncated" in cause(api.post("/trays", content=TRAY[:5000]))
     assert "camera=true" in cause(api.post("/trays"))
     assert "camera=true" in cause(api.post("/trays?camera=true", content=TRAY))
-    assert "--data-binary" in cause(api.post("/trays", files={"photo": TRAY}))
+    assert "whole body" in cause(api.post("/trays", files={"photo": TRAY}))
     assert "dark" in cause(api.post("/trays", content=jpeg(tray(5, 2) // 20)))
     assert "'ginseng'" in cause(api.post("/trays?claim=ginseng", content=TRAY))
     assert "limit" in cause(api.post("/lots", json=LOT | {"limit": 2}))
@@ -109,6 +111,48 @@ def test_bad_requests_are_told_why_and_store_nothing(api):
     assert "128 MB" in cause(api.post("/trays", headers={"content-length": "128000001"}), 413)
     assert "chunks" in cause(api.post("/trays", content=iter([TRAY])), 411)
     assert unsent(api) == 0
+
+
+def test_every_kind_of_failure_has_a_code_and_the_callers_language(start, home):
+    Inspectors(home / "pins.json").set("Kim", "2468")
+    api = start(api={"credential": CREDENTIAL})
+    api.headers["accept-language"] = "ko-KR,en;q=0.5"
+    answers = [api.get("/", headers={"accept": "text/html"})]
+    api.headers["authorization"] = f"Bearer {CREDENTIAL}"
+    review = {"seeds": [{"tray": 1, "seed": 1}], "finding": "authentic", "reason": "r"}
+    guess = review | {"inspector": "Kim", "pin": "1357"}
+    answers += [api.post("/lots/1/amendments", json=guess) for _ in range(6)][-2:]
+    answers += [
+        api.get("/status", headers={"origin": "null"}),
+        api.get("/nowhere"),
+        api.put("/status"),
+        api.post("/lots", json={}),
+        api.post("/trays", content=b"hello"),
+    ]
+    assert [(each.status_code, each.json()["code"]) for each in answers] == [
+        (401, "station-credential-needed"),
+        (403, "pin-wrong"),
+        (429, "pin-throttled"),
+        (403, "station-cross-site"),
+        (404, "no-such-address"),
+        (405, "method-not-allowed"),
+        (422, "invalid-values"),
+        (422, "photo-format-unknown"),
+    ]
+    assert answers[0].headers["www-authenticate"].startswith("Basic")
+    for each in answers:
+        assert "니다" in cause(each, each.status_code)
+        assert "니다" in each.json()["message"]
+
+
+def test_a_report_is_in_the_readers_language_unless_another_is_asked_for(api):
+    report = f"/lots/{ok(api.post('/lots', json=LOT))['id']}/report"
+    korean = {"accept-language": "ko"}
+    assert '<html lang="en"' in api.get(report).text
+    assert '<html lang="ko"' in api.get(report, headers=korean).text
+    assert '<html lang="ko"' in api.get(f"{report}?language=ko").text
+    assert '<html lang="en"' in api.get(f"{report}?language=en", headers=korean).text
+    assert "language" in cause(api.get(f"{report}?language=fr"))
 
 
 def test_a_tray_is_answered_as_it_is_stored(start):

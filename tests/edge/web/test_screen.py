@@ -1,66 +1,19 @@
 """The station's screen, as an inspector uses it on an 800 × 480 display."""
 
 import re
-import socket
-import threading
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-import uvicorn
 from playwright.sync_api import expect
 
 from herbx_edge.capture.camera import Camera
 from herbx_edge.inspection.inspectors import Inspectors
-from herbx_edge.web import screen
 from tests.support.agents import jpeg
-from tests.support.browser import open_page
 from tests.support.bundles import tray
+from tests.support.screen import assert_whole, choose_photo, press_the_key, screen_of, tap
 
 SUPPLIER = "<img src=x> & 한약상"
 CREDENTIAL = "0123456789abcdef"
-
-
-@contextmanager
-def screen_of(api, **options):
-    server = uvicorn.Server(uvicorn.Config(api.app, log_config=None, lifespan="off", ws="none"))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        try:
-            with open_page(800, 480, base_url=url, has_touch=True, **options) as page:
-                page.goto("/")
-                yield page
-        finally:
-            server.should_exit = True
-            thread.join()
-
-
-def tap(page, name, role="button"):
-    page.get_by_role(role, name=name, exact=True).tap()
-
-
-def choose_photo(page, frame_rgb):
-    with page.expect_file_chooser() as chooser:
-        tap(page, "Choose a photo")
-    chooser.value.set_files({"name": "t.jpg", "mimeType": "image/jpeg", "buffer": jpeg(frame_rgb)})
-
-
-def press_the_key(page, once_at):
-    page.wait_for_url(re.compile(once_at))
-    page.keyboard.press("Enter")
-
-
-def assert_whole(page):
-    """Nothing needs scrolling, every picture came, and the status is in view."""
-    page.wait_for_load_state()
-    assert page.evaluate(
-        """() => [...document.querySelectorAll("html, main, .panel")].every(
-            (each) => each.scrollHeight <= each.clientHeight && each.scrollWidth <= each.clientWidth
-        ) && [...document.images].every((each) => each.hidden || each.naturalWidth)"""
-    )
-    expect(page.locator("footer")).to_be_in_viewport(ratio=0.99)
 
 
 @pytest.mark.browser
@@ -77,7 +30,7 @@ def test_an_inspector_takes_a_lot_from_first_tray_to_report(start, home, monkeyp
             page.get_by_label(label).fill(text)
         tap(page, "Open the lot")
         page.wait_for_url(re.compile("capture"))
-        choose_photo(page, tray(40, 3))
+        choose_photo(page, jpeg(tray(40, 3)))
         expect(page.locator(".tray rect.counterfeit")).to_have_count(3)
         expect(page.locator(".tray ellipse.authentic")).to_have_count(40)
         expect(page.locator("header")).to_contain_text(SUPPLIER)
@@ -86,10 +39,10 @@ def test_an_inspector_takes_a_lot_from_first_tray_to_report(start, home, monkeyp
         press_the_key(page, "/screen/lots/")
         page.wait_for_url(re.compile("capture"))
         expect(page.get_by_label("Sack")).to_have_value("2")
-        choose_photo(page, tray(40, 3))
-        expect(page.get_by_text("This tray has been counted already")).to_be_visible()
+        choose_photo(page, jpeg(tray(40, 3)))
+        expect(page.get_by_text("This is tray 1 again. Pour new seeds.")).to_be_visible()
         tap(page, "OK")
-        choose_photo(page, tray(40, 0, seed=1))
+        choose_photo(page, jpeg(tray(40, 0, seed=1)))
         expect(page.locator(".headline")).to_have_text("Review needed")
 
         tap(page, "Previous", "link")
@@ -100,7 +53,7 @@ def test_an_inspector_takes_a_lot_from_first_tray_to_report(start, home, monkeyp
         tap(page, "Surface pattern")
         page.get_by_label("PIN").fill("1357")
         tap(page, "Record")
-        expect(page.get_by_text("Wrong PIN. Try again.")).to_be_visible()
+        expect(page.get_by_text("That is not the PIN of Kim. Try again.")).to_be_visible()
         tap(page, "OK")
         for digit in "2468":
             tap(page, digit)
@@ -148,6 +101,23 @@ def test_one_key_goes_from_the_start_through_the_preview_to_a_seeds_views(api, m
         expect(page.locator("#preview")).to_be_visible()
 
 
+@pytest.mark.browser
+@pytest.mark.parametrize("locale", ["en-GB", "ko-KR"])
+def test_advice_of_three_sentences_fits_the_display(api, home, locale):
+    Inspectors(home / "pins.json").set("Kim", "2468")
+    details = {"reference": "L", "supplier": "S", "claim": "red", "inspector": "Kim"}
+    lot = "/lots/" + api.post("/lots", json=details | {"sacks": 9, "limit": 0.1}).json()["id"]
+    for sack, seeds in enumerate([(60, 2), (1, 0), (2, 0)], 1):
+        api.post(f"{lot}/trays?sack={sack}", content=jpeg(tray(*seeds, seed=sack)))
+    review = {"finding": "authentic", "inspector": "Kim", "reason": "ridged", "pin": "2468"}
+    api.post(f"{lot}/amendments", json=review | {"seeds": api.get(f"{lot}/pending").json()[:1]})
+    decision = api.get(lot).json()["decision"]
+    assert decision["more_sacks"] > len(decision["thin_sacks"]) > 0
+    with screen_of(api, locale=locale) as page:
+        page.goto(f"/screen{lot}")
+        assert_whole(page)
+
+
 def test_a_browser_gets_a_page_where_a_program_gets_json(api):
     page = api.get("/screen/lots/<b>", headers={"accept": "text/html", "accept-language": "ko"})
     assert page.status_code == 404
@@ -155,15 +125,3 @@ def test_a_browser_gets_a_page_where_a_program_gets_json(api):
     assert "&lt;b&gt;" in page.text
     assert "script-src 'self';" in page.headers["content-security-policy"]
     assert "no lot" in api.get("/screen/lots/1").json()["error"]
-
-
-def test_each_piece_of_advice_answers_a_cause_that_the_station_gives():
-    folder = Path(screen.__file__).parent
-    causes = re.findall(r'"(.+)": _', (folder / "templates/causes.html").read_text())
-    sources = [
-        *folder.parent.glob("*.py"),
-        folder.parents[2] / "vision/herbx_vision/photo/quality.py",
-    ]
-    source = "".join(path.read_text() for path in sources)
-    assert causes
-    assert [cause for cause in causes if cause not in source] == []

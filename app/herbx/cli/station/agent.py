@@ -8,13 +8,15 @@ import typer
 from herbx.terminal.streams import (
     JsonFlag,
     ask_secret,
+    error_json,
     home,
+    print_error,
     print_json,
     print_table,
-    stderr,
     stdout,
 )
 from herbx_base.errors import RefusedError
+from herbx_base.translation import terminal_language
 
 if TYPE_CHECKING:
     from herbx_edge.home import AgentHome
@@ -48,7 +50,9 @@ def run() -> None:
 
     from herbx_edge.service import serve
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.basicConfig(
+        format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S %Z"
+    )
     logging.getLogger("herbx_edge").setLevel(logging.INFO)
     serve(_home())
 
@@ -94,7 +98,7 @@ def pin(
 
     pins = Inspectors(_home() / "pins.json")
     if name is None and remove:
-        raise RefusedError("name the inspector whose PIN to remove")
+        raise RefusedError("pin-name-needed")
     if name is not None:
         pins.remove(name) if remove else pins.set(name, ask_secret("HERBX_PIN", "PIN", twice=True))
     if as_json:
@@ -112,12 +116,13 @@ def doctor(as_json: JsonFlag = False) -> None:
     from herbx_edge.doctor import examine
 
     findings = list(examine(_home()))
+    rows = [each._asdict() | {"detail": each.detail.line(terminal_language())} for each in findings]
     if as_json:
-        print_json([finding._asdict() for finding in findings])
+        print_json([row | each.detail.to_json() for row, each in zip(rows, findings, strict=True)])
     else:
-        print_table(("part", "state", "detail"), findings)
+        print_table(("part", "state", "detail"), (list(row.values()) for row in rows))
     if faults := [finding.part for finding in findings if finding.state == "fault"]:
-        raise RefusedError(f"to be mended: {', '.join(faults)}")
+        raise RefusedError("doctor-found-faults", parts=faults)
 
 
 @app.command()
@@ -170,10 +175,13 @@ def export(
 
     done = exchange(Identity.load(_home() / "identity"), _outbox(), stick)
     if as_json:
-        print_json(done._asdict())
+        errors = [error_json(problem) for problem in done.problems]
+        print_json(
+            done._asdict() | {"problems": [each["error"] for each in errors], "errors": errors}
+        )
         return
     for problem in done.problems:
-        stderr.print(problem)
+        print_error(problem)
     stdout.print(f"Took {done.receipts_taken} receipts and wrote {done.packets_written} packets.")
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from herbx.photo_files import photos_in
 from herbx.terminal import lot_text
 from herbx.terminal.streams import (
     JsonFlag,
@@ -19,6 +20,9 @@ from herbx.terminal.streams import (
     stdout,
 )
 from herbx_base.errors import RefusedError
+from herbx_base.phrases import local_time
+from herbx_base.translation import terminal_language
+from herbx_lots.typed_input import lot_details, report_format
 
 if TYPE_CHECKING:
     from herbx_edge.client import AgentClient
@@ -44,7 +48,7 @@ def open_lot(
     as_json: JsonFlag = False,
 ) -> None:
     """Open a lot, and learn how many sacks to sample."""
-    details = lot_text.lot_details(
+    details = lot_details(
         limit, reference=reference, supplier=supplier, claim=claim, sacks=sacks, inspector=inspector
     )
     _print_lot(_ask("POST", "/lots", json=details.model_dump()), as_json)
@@ -97,7 +101,7 @@ def list_lots(
                 lot["reference"],
                 lot["supplier"],
                 lot["claim"] + (" (synthetic)" if lot["model"]["synthetic"] else ""),
-                _local_day(lot["opened_at"]),
+                local_time(datetime.fromisoformat(lot["opened_at"].replace("Z", "+00:00"))),
                 "closed" if lot["closed_at"] else "open",
                 lot["decision"]["outcome"]
                 + " (model recalled)" * (lot["model"]["sha256"] in recalled),
@@ -156,8 +160,9 @@ def report(
     from herbx_base.durable import write_durably
 
     url = f"{_url(lot)}/report"
-    for path, form in [(path, lot_text.report_format(path)) for path in files]:
-        write_durably(path, _agent().request("GET", url, params={"format": form}).content)
+    for path, form in [(path, report_format(path)) for path in files]:
+        params = {"format": form, "language": terminal_language()}
+        write_durably(path, _agent().request("GET", url, params=params).content)
         stdout.print(f"Wrote {path}.")
 
 
@@ -176,7 +181,7 @@ def check(
     from herbx_protocol.lots import CHECK_SEEDS, StationCheck
 
     if (photos or camera) and not known:
-        raise RefusedError("say what the seeds are: --known authentic or --known counterfeit")
+        raise RefusedError("check-truth-needed")
     trays = _send_trays("/checks", photos, camera, truth=known, model=model) if known else ()
     if restart:
         _agent().request("DELETE", "/checks", params={"model": model})
@@ -213,10 +218,6 @@ def _recalled() -> list[str]:
     return list(_ask("GET", "/status")["releases"]["recalled"])
 
 
-def _local_day(moment: str) -> str:
-    return f"{datetime.fromisoformat(moment.replace('Z', '+00:00')).astimezone():%Y-%m-%d}"
-
-
 def _url(lot: str) -> str:
     from herbx_protocol.lots import folded
 
@@ -224,12 +225,12 @@ def _url(lot: str) -> str:
     for first in _ask("GET", "/lots", params={"search": lot, "limit": 1}):
         if folded(first["reference"]) == name or (len(name) >= 8 and first["id"].startswith(name)):
             return f"/lots/{first['id']}"
-    raise RefusedError(f"there is no lot {lot!r}: see `herbx lot list`")
+    raise RefusedError("lot-name-unknown", name=lot)
 
 
 def _seed(text: str) -> dict[str, int]:
     if not (match := re.fullmatch(r"(\d{1,9})\.(\d{1,9})", text)):
-        raise RefusedError(f"{text!r} is not a seed: write TRAY.SEED, such as 3.17")
+        raise RefusedError("seed-number-malformed", text=text)
     return {"tray": int(match[1]), "seed": int(match[2])}
 
 
@@ -237,23 +238,23 @@ def _send_trays(
     url: str, paths: list[Path] | None, camera: bool, **params: object
 ) -> Iterator[tuple[str, Any]]:
     """Checks the arguments at once, and sends each tray only when its answer is asked for."""
-    from herbx_vision.photo.files import find_photos
 
     def send(photo: Path | None) -> tuple[str, Any]:
         name, content = (str(photo), photo.read_bytes()) if photo else ("camera", None)
         try:
             if content == b"":
-                raise RefusedError("the file is empty")
+                raise RefusedError("photo-empty")
             return name, agent.request("POST", url, params=params, content=content).json()
         except RefusedError as error:
-            raise RefusedError(f"{name}: {error}") from error
+            if photo is None:
+                raise
+            raise error.about(photo) from error
 
     if bool(paths) == camera:
-        raise RefusedError("give either photos or --camera")
-    if paths and not (photos := find_photos(paths)):
-        raise RefusedError(f"no photos in {', '.join(map(str, paths))}")
-    if paths and (missing := next((each for each in photos if not each.is_file()), None)):
-        raise RefusedError(f"{missing}: there is no such file")
+        raise RefusedError("trays-or-camera")
+    photos = photos_in(paths) if paths else []
+    if missing := next((each for each in photos if not each.is_file()), None):
+        raise RefusedError("file-not-found", path=missing)
     agent, params["camera"] = _agent(), camera
     return map(send, photos if paths else [None])
 

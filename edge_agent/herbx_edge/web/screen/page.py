@@ -5,10 +5,11 @@ from fastapi.responses import HTMLResponse
 
 from herbx_base.web.answers import language_of
 from herbx_base.web.pages import POLICY, Pages
+from herbx_edge.inspection.station import NO_MODEL
 from herbx_lots import wording
 from herbx_protocol.lots import LotRecord
 
-_pages = Pages("herbx_edge.web.screen", names={"words": wording})
+_pages = Pages("herbx_edge.web.screen", names={"words": wording, "no_model": NO_MODEL})
 
 
 def page(

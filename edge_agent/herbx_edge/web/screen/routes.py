@@ -113,7 +113,7 @@ def loose_picture(agent: TheAgent, tray_id: str) -> Response:
 def show_loose_seed(request: Request, agent: TheAgent, tray_id: str, seed: Number) -> Response:
     for shown in _loose_seeds(agent, tray_id)[seed - 1 : seed]:
         return page(request, "seed.html", seed=shown)
-    raise NotFoundError(f"the tray has no seed {seed}")
+    raise NotFoundError("tray-lacks-seed", seed=seed)
 
 
 def _next_sack(lot: LotRecord) -> int:

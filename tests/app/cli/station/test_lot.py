@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from herbx.cli.main import app
-from herbx_base.errors import HerbxError
+from herbx_base.errors import HerbxError, RefusedError
 from herbx_cloud.release import rollouts
 from herbx_edge.home import AgentHome
 from herbx_registry.rollout.health import Limits
@@ -51,8 +51,8 @@ def test_an_inspector_takes_a_lot_from_first_tray_to_report(station, tmp_path, m
         ("either photos or --camera", ("add", LOT)),
         ("there is no lot", ("show", "로트")),
         ("there is no lot", ("show", "\udcff")),
-        ("^inspector: ", ("close", LOT, "--inspector", "\udcff")),
-        ("9.jpg: there is no such", ("add", LOT, photo("8.jpg", 9, 0), tmp_path / "9.jpg")),
+        (r"not valid \(inspector: ", ("close", LOT, "--inspector", "\udcff")),
+        ("9.jpg does not exist", ("add", LOT, photo("8.jpg", 9, 0), tmp_path / "9.jpg")),
         ("ends in .html", ("report", LOT, tmp_path / "r.pdf")),
         ("is not a seed", ("explain", LOT, "17", tmp_path / "why.png")),
     ]:
@@ -65,7 +65,9 @@ def test_an_inspector_takes_a_lot_from_first_tray_to_report(station, tmp_path, m
     herbx_lot("explain", LOT, seeds[0], tmp_path / "why.png", "--view", "occlusion")
     assert (tmp_path / "why.png").read_bytes().startswith(b"\x89PNG")
     review = ("--as", "authentic", "--inspector", "Lee", "--reason", "ridged")
-    with pytest.raises(HerbxError, match="needs a PIN: run it in a terminal, or set HERBX_PIN"):
+    with pytest.raises(
+        HerbxError, match="needs a secret to be typed: run it in a terminal, or set HERBX_PIN"
+    ):
         herbx_lot("amend", LOT, *seeds, *review)
     assert (
         "Lee" in CliRunner().invoke(app, ["agent", "pin", "Lee"], env={"HERBX_PIN": "2468"}).stdout
@@ -88,8 +90,16 @@ def test_an_inspector_takes_a_lot_from_first_tray_to_report(station, tmp_path, m
     herbx_lot("report", LOT, tmp_path / "r.html", tmp_path / "r.csv")
     assert f"Lot {LOT}" in (tmp_path / "r.html").read_text()
     assert len((tmp_path / "r.csv").read_text().splitlines()) == 1 + 83
+    with monkeypatch.context() as korean:
+        korean.setenv("HERBX_LANGUAGE", "ko")
+        herbx_lot("report", LOT, tmp_path / "r.html")
+    assert '<html lang="ko"' in (tmp_path / "r.html").read_text()
 
     cloud, client = station
+    with pytest.raises(RefusedError) as refusal:
+        client.request("GET", "/lots/1")
+    assert (refusal.value.code, refusal.value.values) == ("lot-id-unknown", {"id": "1"})
+    assert "`herbx lot list` 명령" in refusal.value.phrase.line("ko")
     cloud.registry.recall([lot["model"]["sha256"]], "operator", "passes fakes", PASSPHRASE)
     wait_for(lambda: not versions(client))
     assert "has since been recalled" in herbx_lot("show", LOT)

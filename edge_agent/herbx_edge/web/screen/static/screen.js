@@ -9,7 +9,7 @@ async function ask(path, options) {
   const answer = await fetch(location.origin + path, options).catch(() => {
     throw new Error(one("#status").dataset.lost);
   });
-  if (!answer.ok) throw new Error((await answer.json()).error);
+  if (!answer.ok) throw new Error((await answer.json()).message);
   return answer;
 }
 
@@ -19,9 +19,6 @@ async function post(path, fields) {
 }
 
 function showProblem(cause) {
-  for (const advice of document.querySelectorAll("[data-cause]")) {
-    advice.hidden = !cause.includes(advice.dataset.cause);
-  }
   one("#cause").textContent = cause;
   one("#problem").showModal();
 }
