@@ -7,7 +7,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
 
-from herbx_base.phrases import Phrase, phrase
+from herbx_base.phrases import Phrase, as_json, said
 from herbx_base.translation import Language
 
 _Self = TypeVar("_Self", bound="HerbxError")
@@ -20,7 +20,7 @@ class HerbxError(Exception):
     """Whether the same request may succeed later."""
 
     def __init__(self, code: str | Phrase, /, **values: object) -> None:
-        self.phrase = code if isinstance(code, Phrase) else phrase(code, **values)
+        self.phrase = code if isinstance(code, Phrase) else Phrase(code, as_json(values))
         super().__init__(self.phrase)
 
     def __str__(self) -> str:
@@ -39,14 +39,14 @@ class HerbxError(Exception):
         if "about" in self.values:
             subject = f"{subject}: {self.values['about']}"
         error = copy.copy(self)
-        error.phrase = Phrase(self.code, self.values | phrase(self.code, about=subject).values)
+        error.phrase = Phrase(self.code, self.values | as_json({"about": subject}))
         error.args = (error.phrase,)
         return error
 
     def to_json(self, language: Language = "en", terminal: bool = True) -> dict[str, Any]:
         """As `--json` and the HTTP APIs give it."""
-        said = self.phrase.line(language, terminal)
-        return {"error": said, **self.phrase.to_json(), "retry": self.retry}
+        line = self.phrase.line(language, terminal)
+        return {"error": line, **self.phrase.to_json(), "retry": self.retry}
 
 
 class RefusedError(HerbxError):
@@ -63,16 +63,11 @@ class UnavailableError(HerbxError):
     retry = True
 
 
-def error_from_json(said: Mapping[str, Any]) -> HerbxError:
+def error_from_json(sent: Mapping[str, Any]) -> HerbxError:
     """The error that `to_json` described. An unknown code keeps its sender's words."""
-    family = UnavailableError if said.get("retry") else RefusedError
-    known = Phrase(str(said.get("code")), dict(said.get("values") or {}))
-    return family(known if known.known else verbatim(said["error"]))
-
-
-def verbatim(text: object) -> Phrase:
-    """Words that have no code: another program's, or those that an earlier release stored."""
-    return phrase("verbatim", text=text)
+    family = UnavailableError if sent.get("retry") else RefusedError
+    coded = Phrase(str(sent.get("code")), dict(sent.get("values") or {}))
+    return family(said(coded, sent["error"]))
 
 
 def from_os_error(error: OSError) -> HerbxError:

@@ -24,17 +24,14 @@ class Phrase:
 
     def line(self, language: Language, terminal: bool = True) -> str:
         """`cause: remedy`, for a terminal or a log. Only with `terminal` may it name a command."""
-        return self._subject() + ": ".join(
-            self._filled(text, language, terminal) for text in self._texts(language, terminal)
-        )
+        texts = self._texts(language, terminal)
+        return self._subject() + ": ".join(self._filled(texts, language, terminal))
 
     def sentences(self, language: Language) -> str:
         """`Cause. Remedy.`, for a page."""
-        said = (
-            self._filled(text[:1].upper() + text[1:], language, terminal=False).removesuffix(".")
-            for text in self._texts(language, terminal=False)
-        )
-        return self._subject() + " ".join(f"{text}." for text in said)
+        texts = [text[:1].upper() + text[1:] for text in self._texts(language, terminal=False)]
+        filled = self._filled(texts, language, terminal=False)
+        return self._subject() + " ".join(f"{text.removesuffix('.')}." for text in filled)
 
     def to_json(self) -> dict[str, Any]:
         return {"code": self.code, "values": self.values}
@@ -49,18 +46,18 @@ class Phrase:
             return look_up(language, self.code, part, self.values.get("count", 1))
 
         remedy = (terminal and text("terminal")) or text("remedy")
-        return [text("sentence") or self.code, *filter(None, [remedy])]
+        return list(filter(None, [text("sentence"), remedy]))
 
     def _subject(self) -> str:
         return f"{self.values['about']}: " if "about" in self.values else ""
 
-    def _filled(self, text: str, language: Language, terminal: bool) -> str:
-        if text == self.code:  # No entry: what came from outside is never used as a template.
-            return text
+    def _filled(self, texts: list[str], language: Language, terminal: bool) -> list[str]:
+        """Just the code if another release made it, or gave it other values."""
         try:
-            return text.format_map(worded(self.values, language, terminal))
+            values = worded(self.values, language, terminal)
+            return [text.format_map(values) for text in texts] or [self.code]
         except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
-            return self.code  # Another release gave this code other values.
+            return [self.code]
 
 
 def phrase(code: str, /, **values: object) -> Phrase:
@@ -68,7 +65,11 @@ def phrase(code: str, /, **values: object) -> Phrase:
 
     A value may also be a path, a time, a list, another phrase or an exception.
     """
-    return Phrase(code, {name: _to_json(value) for name, value in values.items()})
+    return Phrase(code, as_json(values))
+
+
+def as_json(values: Mapping[str, object]) -> dict[str, Any]:
+    return {name: _to_json(value) for name, value in values.items()}
 
 
 def some_of(items: Iterable[object], most: int = 5) -> Phrase:
@@ -77,6 +78,16 @@ def some_of(items: Iterable[object], most: int = 5) -> Phrase:
     if len(items) <= most:
         return phrase("listed", items=items)
     return phrase("listed-in-part", items=items[:most], more=len(items) - most)
+
+
+def verbatim(text: object) -> Phrase:
+    """Words that have no code: another program's, or those that an earlier release stored."""
+    return phrase("verbatim", text=text)
+
+
+def said(coded: Phrase | None, english: str) -> Phrase:
+    """Text that was stored or sent, in the best form that this release has words for."""
+    return coded if coded and coded.known else verbatim(english)
 
 
 def local_time(moment: datetime) -> str:
@@ -118,7 +129,7 @@ def _to_json(value: object) -> object:
             return float(value) if math.isfinite(value) else None
         case None | int():
             return value
-        case list() | tuple():
+        case list() | tuple() if not hasattr(value, "_fields"):  # A database URL hides its secret.
             return [_to_json(each) for each in value]
     if hasattr(value, "dtype") and hasattr(value, "tolist"):
         return _to_json(value.tolist())

@@ -100,7 +100,7 @@ class _Doctor:
                     "doctor-gpu-unused",
                     name=each.model.name,
                     backend=each.backend,
-                    reason=each.backend_reason,
+                    reason=each.backend_said,
                 )
         runs = [
             phrase("doctor-model-runs", name=each.model.name, backend=each.backend)

@@ -7,8 +7,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field, PositiveInt, model_validator
 
-from herbx_base.errors import verbatim
-from herbx_base.phrases import Phrase, phrase
+from herbx_base.phrases import Phrase, phrase, verbatim
 from herbx_protocol.message import Message, Name, Sha256, Versioned
 from herbx_protocol.verdicts import ErrorCounts
 

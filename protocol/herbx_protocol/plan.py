@@ -9,8 +9,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field, NonNegativeInt
 
-from herbx_base.errors import verbatim
-from herbx_base.phrases import Phrase, phrase
+from herbx_base.phrases import Phrase, phrase, said
 from herbx_protocol.manifest import BUNDLE_FORMAT
 from herbx_protocol.message import Id, Message, Name, Note, Sha256, Versioned
 from herbx_protocol.trays import ModelRef
@@ -18,11 +17,6 @@ from herbx_protocol.trays import ModelRef
 METADATA_ROUTE = "/releases/metadata/"
 TARGETS_ROUTE = "/releases/targets/"
 PLAN_TARGET = "plan/fleet.json"
-
-
-def said(coded: Phrase | None, english: str) -> Phrase:
-    """Text that was stored or sent, in the best form that this release has words for."""
-    return coded if coded and coded.known else verbatim(english)
 
 
 def bundle_target(sha256: str) -> str:
@@ -103,6 +97,12 @@ class Serving(Message):
     model: ModelRef
     backend: Name
     backend_reason: Note = ""
+    backend_phrase: Phrase | None = None
+    """`backend_reason` as a code."""
+
+    @property
+    def backend_said(self) -> Phrase:
+        return said(self.backend_phrase, self.backend_reason)
 
 
 class Failure(Message):

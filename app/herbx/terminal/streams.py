@@ -42,11 +42,6 @@ stdout = _PlainConsole(markup=False, highlight=False, emoji=False, soft_wrap=Tru
 stderr = _PlainConsole(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 
-def home() -> Path:
-    """Where state lives: `cloud/`, `agent/` and `cache/` are beneath it."""
-    return Path(os.environ.get("HERBX_HOME") or "~/.herbx").expanduser()
-
-
 def ask_secret(variable: str, prompt: str, twice: bool = False) -> str:
     """Never an argument, which other users and the shell's history would see."""
     if given := os.environ.get(variable):

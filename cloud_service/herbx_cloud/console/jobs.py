@@ -14,11 +14,10 @@ from pydantic import BaseModel, JsonValue
 from sqlalchemy import select
 
 from herbx_base.errors import HerbxError, RefusedError, UnavailableError, error_from_json
-from herbx_base.phrases import Phrase
+from herbx_base.phrases import Phrase, said
 from herbx_base.processes import start_child
 from herbx_cloud.cloud import Cloud
 from herbx_cloud.release.rollouts import InEnglish
-from herbx_protocol.plan import said
 from herbx_store.schema.base import now
 from herbx_store.schema.console import jobs
 

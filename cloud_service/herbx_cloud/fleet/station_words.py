@@ -5,13 +5,12 @@ A station may be newer than the cloud, or faulty, so its phrases are checked bef
 
 import json
 
-from herbx_base.phrases import Phrase
-from herbx_protocol.plan import said
+from herbx_base.phrases import Phrase, said
 from herbx_protocol.status import DeviceStatus
 
 _MOST_CHARACTERS = 4000
 _MOST_NESTED = 8
-"""Phrases and lists inside one another. The work of wording them can double with each."""
+"""Phrases and lists inside one another."""
 
 
 def with_sound_phrases(status: DeviceStatus) -> DeviceStatus:
@@ -21,7 +20,12 @@ def with_sound_phrases(status: DeviceStatus) -> DeviceStatus:
         each.model_copy(update={"phrase": _if_sound(each.phrase)})
         for each in status.releases.failures
     )
-    checked = {"failures": failures, "update_phrase": _if_sound(status.releases.update_phrase)}
+    serving = tuple(
+        each.model_copy(update={"backend_phrase": _if_sound(each.backend_phrase)})
+        for each in status.releases.serving
+    )
+    update_phrase = _if_sound(status.releases.update_phrase)
+    checked = {"failures": failures, "serving": serving, "update_phrase": update_phrase}
     releases = status.releases.model_copy(update=checked)
     return status.model_copy(update={"warning_phrases": warnings, "releases": releases})
 

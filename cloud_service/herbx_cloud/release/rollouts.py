@@ -10,11 +10,11 @@ from pydantic import JsonValue, PlainSerializer, computed_field
 from sqlalchemy import or_, select
 
 from herbx_base.errors import RefusedError
-from herbx_base.phrases import Phrase, phrase
+from herbx_base.phrases import Phrase, phrase, said
 from herbx_cloud.fleet.devices import Device, list_devices
 from herbx_protocol.lots import folded
 from herbx_protocol.message import Message
-from herbx_protocol.plan import Comparison, ReleaseStatus, said
+from herbx_protocol.plan import Comparison, ReleaseStatus
 from herbx_registry.rollout import steps
 from herbx_registry.rollout.health import Limits, StationState
 from herbx_registry.rollout.steps import AUTOMATIC, Track, Wave

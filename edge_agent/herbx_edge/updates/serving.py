@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from herbx_base.errors import RefusedError, verbatim
-from herbx_base.phrases import Phrase, phrase
+from herbx_base.errors import RefusedError
+from herbx_base.phrases import Phrase, phrase, verbatim
 from herbx_edge.status import problem_of
 from herbx_edge.updates.shadow import Shadow, ShadowJob, classify_again
 from herbx_edge.updates.slots import MAX_CRASHES, Slots
@@ -119,7 +119,10 @@ class Models:
                 plan_serial=self._state.plan.serial,
                 serving=tuple(
                     Serving(
-                        model=i.ref, backend=i.model.backend, backend_reason=i.model.backend_reason
+                        model=i.ref,
+                        backend=i.model.backend,
+                        backend_reason=i.model.backend_reason,
+                        backend_phrase=i.model.backend_phrase,
                     )
                     for i in self.serving().values()
                 ),

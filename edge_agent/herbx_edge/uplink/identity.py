@@ -18,7 +18,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import Field
 
 from herbx_base.durable import write_durably
-from herbx_base.errors import RefusedError, UnavailableError, error_from_json, verbatim
+from herbx_base.errors import RefusedError, UnavailableError, error_from_json
+from herbx_base.phrases import verbatim
 from herbx_protocol.enrolment import (
     ENROL_ROUTE,
     RENEW_ROUTE,

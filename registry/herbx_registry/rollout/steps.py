@@ -9,10 +9,10 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field
 
-from herbx_base.errors import RefusedError, verbatim
-from herbx_base.phrases import Phrase, phrase
+from herbx_base.errors import RefusedError
+from herbx_base.phrases import Phrase, phrase, said, verbatim
 from herbx_protocol.message import Message
-from herbx_protocol.plan import Comparison, ModelPlan, Trial, rank, said
+from herbx_protocol.plan import Comparison, ModelPlan, Trial, rank
 from herbx_registry.rollout.defaults import WAVE_PERCENTS
 from herbx_registry.rollout.health import Limits, StationState, find_regression, is_enough
 

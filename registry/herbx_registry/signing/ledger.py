@@ -13,9 +13,8 @@ from securesystemslib.exceptions import UnverifiedSignatureError, VerificationEr
 from securesystemslib.signer import Key, Signature, Signer
 
 from herbx_base.errors import RefusedError
-from herbx_base.phrases import Phrase
+from herbx_base.phrases import Phrase, said
 from herbx_protocol.message import Message, Note, Sha256
-from herbx_protocol.plan import said
 
 REASON_PHRASE = "reason_phrase"
 """Among an entry's details, the code of a reason that the cloud itself gave."""

@@ -9,10 +9,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from herbx_base.errors import verbatim
-from herbx_base.phrases import Phrase, phrase
+from herbx_base.phrases import Phrase, phrase, said, verbatim
 from herbx_protocol.message import Message
-from herbx_protocol.plan import said
 from herbx_protocol.verdicts import ErrorCounts
 
 MIN_GROUP = 20

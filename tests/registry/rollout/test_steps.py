@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from herbx_base.errors import RefusedError, verbatim
-from herbx_base.phrases import Phrase
+from herbx_base.errors import RefusedError
+from herbx_base.phrases import Phrase, verbatim
 from herbx_protocol.plan import Comparison, Failure, LotComparison, ReleaseStatus
 from herbx_registry.rollout import steps
 from herbx_registry.rollout.health import Limits, StationState

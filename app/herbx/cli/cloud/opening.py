@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from herbx.terminal.streams import home, stderr
+from herbx.home import home
+from herbx.terminal.streams import stderr
 from herbx_base.errors import RefusedError
 from herbx_base.translation import terminal_language
 

@@ -11,15 +11,8 @@ import typer
 
 from herbx.cli.cloud.opening import existing_cloud, open_cloud
 from herbx.cli.cloud.operator import PASSWORD, make_keys, new_password
-from herbx.terminal.streams import (
-    JsonFlag,
-    home,
-    print_error,
-    print_json,
-    print_table,
-    stderr,
-    stdout,
-)
+from herbx.home import home
+from herbx.terminal.streams import JsonFlag, print_error, print_json, print_table, stderr, stdout
 from herbx_base.errors import RefusedError
 from herbx_base.phrases import local_time, some_of
 

@@ -9,15 +9,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from herbx.terminal.streams import (
-    JsonFlag,
-    home,
-    print_json,
-    print_table,
-    progress_bars,
-    stderr,
-    stdout,
-)
+from herbx.home import home
+from herbx.terminal.streams import JsonFlag, print_json, print_table, progress_bars, stderr, stdout
 from herbx_base.errors import RefusedError
 
 

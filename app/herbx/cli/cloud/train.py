@@ -5,17 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from herbx.home import home
 from herbx.terminal import score_text
-from herbx.terminal.streams import (
-    JsonFlag,
-    home,
-    percent,
-    print_json,
-    progress_bars,
-    stderr,
-    stdout,
-)
+from herbx.terminal.streams import JsonFlag, percent, print_json, progress_bars, stderr, stdout
 from herbx_base.errors import RefusedError
+from herbx_base.translation import terminal_language
 
 if TYPE_CHECKING:
     from herbx_cloud.release.candidates import Candidate
@@ -63,7 +57,7 @@ def train(
         if folder:
             imported = import_folder(cloud.store, folder, authentic, name, report=report)
             pool, seedless = imported.pool, list(map(Path, imported.seedless))
-            for warning in imported.warnings():
+            for warning in imported.warnings(terminal_language()):
                 stderr.print(str(warning))
         else:
             pool = Pool.open(cloud.store, name or authentic)

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from herbx.home import home
 from herbx.terminal.streams import (
     JsonFlag,
     ask_secret,
     error_json,
-    home,
     print_error,
     print_json,
     print_table,

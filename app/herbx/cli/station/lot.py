@@ -8,17 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from herbx.home import home
 from herbx.photo_files import photos_in
 from herbx.terminal import lot_text
-from herbx.terminal.streams import (
-    JsonFlag,
-    ask_secret,
-    home,
-    percent,
-    print_json,
-    print_table,
-    stdout,
-)
+from herbx.terminal.streams import JsonFlag, ask_secret, percent, print_json, print_table, stdout
 from herbx_base.errors import RefusedError
 from herbx_base.phrases import local_time
 from herbx_base.translation import terminal_language
