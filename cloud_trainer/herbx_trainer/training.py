@@ -71,8 +71,9 @@ def train(
             recipe, preprocessing, learning, calibrating, seed, report, checkpoint
         )
     except torch.OutOfMemoryError as error:
-        batch, size_px = recipe.schedule.batch, preprocessing.size_px
-        raise RefusedError("training-gpu-full", batch=batch, size_px=size_px) from error
+        raise RefusedError(
+            "training-gpu-full", batch=recipe.schedule.batch, size_px=preprocessing.size_px
+        ) from error
     known = Seeds(source, [*learning.examples, *calibrating.examples])
     limit = fit_novelty(novelty, preprocessing, known, seed, report) if novelty else None
 
