@@ -41,7 +41,7 @@ def main(data: Path, bundles: list[Path], cache: Path) -> None:
     models = [Model.load(Bundle.open(path), cache) for path in bundles]
     figures: dict[str, list[float]] = defaultdict(list)
     for model, results in zip(models, judge(models, data / "pistachio/test"), strict=True):
-        scores = score(model.manifest, *zip(*results, strict=True))
+        scores = score(model.manifest.classes, model.claim, *zip(*results, strict=True))
         for name in ("accuracy", "missed", "false_alarms", "referred"):
             figures[f"{len(results)} pistachios, {name}"].append(getattr(scores, name))
         strange = sum(each.reason == "unfamiliar" for _, each in results)

@@ -48,7 +48,7 @@ class Model:
         self._model, manifest = model, model.manifest
         self.name: str = manifest.name
         self.classes: tuple[str, ...] = manifest.classes
-        self.authentic: str = manifest.authentic
+        self.authentic: str | None = manifest.authentic
         self.synthetic: bool = manifest.synthetic
         """It learned from rendered seeds, and says nothing about a real herb."""
         self.sha256: str = model.sha256

@@ -42,8 +42,9 @@ def _confusion(axes: Axes, trained: Trained) -> None:
 
 def _confidence(axes: Axes, trained: Trained) -> None:
     manifest = trained.bundle.manifest
-    belief = np.array([each.probabilities[manifest.authentic] for each in trained.predictions])
-    real = trained.held_out.targets == manifest.classes.index(manifest.authentic)
+    claim = manifest.claim_named(None)
+    belief = np.array([each.probabilities[claim] for each in trained.predictions])
+    real = trained.held_out.targets == manifest.classes.index(claim)
     axes.hist(
         [belief[real], belief[~real]],
         bins=25,
@@ -51,7 +52,7 @@ def _confidence(axes: Axes, trained: Trained) -> None:
         label=["authentic", "counterfeit"],
         log=True,
     )
-    thresholds = manifest.thresholds
+    thresholds = manifest.claim().thresholds
     axes.axvspan(
         1 - thresholds.counterfeit, thresholds.authentic, color="0.9", zorder=0, label="referred"
     )

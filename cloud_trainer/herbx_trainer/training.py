@@ -91,13 +91,19 @@ def train(
         report(phrase("stage-scoring"), len(predictions), len(held_out))
     caveats = _caveats(source, recipe, calibrating)
     manifest = Manifest(
+        format=1,
         name=source.name,
         classes=source.classes,
         authentic=source.authentic,
         synthetic=source.synthetic,
         preprocessing=preprocessing,
         thresholds=thresholds,
-        held_out=score(source, [each.label for each in held_out.examples], predictions),
+        held_out=score(
+            source.classes,
+            source.authentic,
+            [each.label for each in held_out.examples],
+            predictions,
+        ),
         same_lot=source.same_lot,
         caveats=tuple(each.sentences("en") for each in caveats),
         caveat_phrases=caveats,

@@ -7,11 +7,17 @@ from typing import Literal
 
 from pydantic import AwareDatetime, Field, PositiveInt, model_validator
 
-from herbx_base.phrases import Phrase, phrase, verbatim
+from herbx_base.errors import RefusedError
+from herbx_base.phrases import Phrase, phrase, some_of, verbatim
+from herbx_protocol.lots import folded
 from herbx_protocol.message import Message, Name, Sha256, Versioned
-from herbx_protocol.verdicts import ErrorCounts
+from herbx_protocol.verdicts import ErrorCounts, VerdictCounts
 
-BUNDLE_FORMAT = 1
+BUNDLE_FORMAT = 2
+"""Format 1 is one network for one claim. Format 2 is a library: an encoder, and heads beside it."""
+FIRST_LOCATOR = "finder-outliner-1"
+
+MAX_CLASSES = 1024
 
 Channels = Literal["rgb", "grey", "rgb-ge"]
 
@@ -46,16 +52,28 @@ class Scores(Message):
     """A bundle's results on labelled specimens. Shares run from 0 to 1."""
 
     specimens: int
-    accuracy: float
-    """The share whose most probable class is right, referred or not."""
+    accuracy: float | None
+    """The share whose most probable class is right, referred or not. None with no specimens."""
     confusion: dict[Name, dict[Name, int]]
     """Counts by true class, then by most probable class."""
     counts: ErrorCounts
     missed: float | None
-    """Counterfeits called authentic. None when there was no counterfeit."""
+    """Counterfeits called authentic, of the worst rival class. None when there was none."""
     false_alarms: float | None
     """Authentic seeds called counterfeit. None when there was no authentic seed."""
-    referred: float
+    referred: float | None
+
+
+class Claim(Message):
+    """How a bundle judges, and has judged, lots that are said to be one class."""
+
+    thresholds: Thresholds
+    counts: ErrorCounts
+    """The shipped bundle's verdicts on the test specimens."""
+    screening: bool = False
+    """Too few genuine pieces or fakes were tested to know its error rates. It gives no Pass."""
+    unseen: dict[Name, VerdictCounts] = Field(default_factory=dict)
+    """Its verdicts on the training pieces of each other class, had that class never been shown."""
 
 
 class Lineage(Message):
@@ -73,14 +91,20 @@ class Manifest(Versioned):
 
     format: PositiveInt = BUNDLE_FORMAT
     name: Name
-    classes: tuple[Name, ...] = Field(min_length=2)
-    authentic: Name
+    classes: tuple[Name, ...] = Field(min_length=1, max_length=MAX_CLASSES)
+    authentic: Name | None
+    """The one class that can be claimed. None in a library whose every class can be."""
     synthetic: bool = False
     """Trained on rendered seeds: whatever shows this model must say so."""
+    locator: Name = FIRST_LOCATOR
+    """Another locator draws other masks, so only this one may cut this bundle's specimens."""
     preprocessing: Preprocessing
-    thresholds: Thresholds
+    thresholds: Thresholds | None = None
+    """Of format 1. A library's are in its claims."""
+    claims: dict[Name, Claim] = Field(default_factory=dict)
+    """Of a library. Read them through `claim`, which serves format 1 too."""
     held_out: Scores
-    """Measured on specimens that neither training nor calibration saw."""
+    """On specimens that training never saw. With many claims, each is judged as its own class."""
     same_lot: bool
     """Held-out specimens share lots with the training ones, so the scores are optimistic."""
     caveats: tuple[str, ...] = ()
@@ -88,6 +112,35 @@ class Manifest(Versioned):
     caveat_phrases: tuple[Phrase, ...] = ()
     """The same caveats as codes, for other languages. Early bundles have none."""
     lineage: Lineage
+
+    @property
+    def is_library(self) -> bool:
+        return self.format >= 2
+
+    @property
+    def claimable(self) -> tuple[str, ...]:
+        return self.classes if self.authentic is None else (self.authentic,)
+
+    @property
+    def temperature(self) -> float:
+        """A library's is already in its head."""
+        return self.thresholds.temperature if self.thresholds else 1
+
+    def claim_named(self, text: str | None) -> str:
+        """A claim in the bundle's spelling; with no text, its only one. Raises `RefusedError`."""
+        if text is None and len(self.claimable) > 1:
+            raise RefusedError("claim-needed", model=self.name, claims=some_of(self.claimable, 12))
+        for name in self.claimable:
+            if text is None or folded(name) == folded(text):
+                return name
+        claims = some_of(self.claimable, 12)
+        raise RefusedError("claim-unknown", model=self.name, claim=text, claims=claims)
+
+    def claim(self, text: str | None = None) -> Claim:
+        name = self.claim_named(text)
+        if self.thresholds:
+            return Claim(thresholds=self.thresholds, counts=self.held_out.counts)
+        return self.claims[name]
 
     @property
     def caveats_said(self) -> tuple[Phrase, ...]:
@@ -100,6 +153,10 @@ class Manifest(Versioned):
     def _check_classes(self) -> "Manifest":
         if len(set(self.classes)) != len(self.classes):
             raise ValueError(f"classes {self.classes} repeat a name")
-        if self.authentic not in self.classes:
+        if self.authentic not in (*self.classes, *[None] * self.is_library):
             raise ValueError(f"the authentic class {self.authentic!r} is not in {self.classes}")
+        if self.is_library and (self.thresholds or set(self.claims) != set(self.claimable)):
+            raise ValueError("a library has thresholds for each of its claims, and no others")
+        if not self.is_library and (self.claims or not self.thresholds):
+            raise ValueError("a bundle of format 1 has thresholds, and no claims")
         return self

@@ -22,6 +22,8 @@ class ModelRef(Message):
     version: PositiveInt | None = None
     """None for a bundle that was opened from a file instead of being released."""
     synthetic: bool = False
+    claim: Name | None = None
+    """The class that a library's verdicts were relative to. None for a model's authentic class."""
 
 
 class Conditions(Message):

@@ -1,7 +1,7 @@
 """What a model says of one specimen, and how often it has been right."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeInt, model_validator
@@ -18,6 +18,8 @@ RATES: dict[Rate, tuple[tuple[bool, ...], Verdict]] = {
     "referred": ((True, False), "refer"),
 }
 """Each rate is the share of a verdict among the specimens that are, or are not, authentic."""
+MIN_RATED = 20
+"""The fewest specimens of one kind that can be given a rate."""
 
 
 class Box(NamedTuple):
@@ -36,11 +38,11 @@ class Prediction(Message):
     """x, y, width and height, in pixels of the upright frame."""
     label: Name
     probabilities: dict[Name, Annotated[float, Field(ge=0, le=1)]]
-    """By class. `label` must be among them."""
+    """By class. A large library gives only its likeliest few and the claim, `label` among them."""
     verdict: Verdict
     reason: Reason | None = None
     unfamiliarity: float | None = None
-    """Distance from the training seeds, where above 1 is unfamiliar. None if not measured."""
+    """Distance from the training seeds (in a library, those of `label`). Above 1 is unfamiliar."""
 
     @model_validator(mode="after")
     def _check_label(self) -> "Prediction":
@@ -66,19 +68,36 @@ class ErrorCounts(Message):
 
     of_authentic: VerdictCounts
     of_counterfeit: VerdictCounts
+    by_rival: dict[Name, VerdictCounts] = Field(default_factory=dict)
+    """`of_counterfeit` by true class, where that is known."""
 
     @classmethod
-    def of(cls, verdicts: Iterable[tuple[bool, str]]) -> "ErrorCounts":
-        """From whether each specimen is truly authentic, and its verdict."""
-        counted = {True: Counter[str](), False: Counter[str]()}
-        for authentic, verdict in verdicts:
-            counted[bool(authentic)][str(verdict)] += 1
-        real, fake = (VerdictCounts(**counted[each]) for each in (True, False))
-        return cls(of_authentic=real, of_counterfeit=fake)
+    def of(cls, claim: str, verdicts: Mapping[tuple[str, str], int]) -> "ErrorCounts":
+        """From how many specimens have each true class and verdict."""
+        by_class, fakes = defaultdict[str, Counter[str]](Counter), Counter[str]()
+        for (truth, verdict), count in verdicts.items():
+            by_class[truth][verdict] += count
+            fakes[verdict] += count * (truth != claim)
+        return cls(
+            of_authentic=VerdictCounts(**by_class.pop(claim, Counter())),
+            of_counterfeit=VerdictCounts(**fakes),
+            by_rival={name: VerdictCounts(**by_class[name]) for name in sorted(by_class)},
+        )
+
+    @property
+    def rated_rivals(self) -> dict[str, VerdictCounts]:
+        """Those with enough specimens for a rate of their own."""
+        return {name: each for name, each in self.by_rival.items() if each.total >= MIN_RATED}
 
     def rate(self, name: Rate) -> float | None:
-        """None if there was no specimen on which it could be measured."""
+        """None if there was no specimen on which it could be measured.
+
+        `missed` is the worst rival's, so that easy ones cannot dilute a look-alike.
+        """
         sides = {True: self.of_authentic, False: self.of_counterfeit}
         truths, verdict = RATES[name]
-        total = sum(sides[truth].total for truth in truths)
-        return sum(getattr(sides[truth], verdict) for truth in truths) / total if total else None
+        if not (total := sum(sides[truth].total for truth in truths)):
+            return None
+        pooled: float = sum(getattr(sides[truth], verdict) for truth in truths) / total
+        rivals = self.rated_rivals.values() if name == "missed" else ()
+        return max([pooled, *(each.authentic / each.total for each in rivals)])

@@ -10,10 +10,13 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from herbx_protocol.manifest import Lineage, Manifest, Preprocessing, Scores, Thresholds
+from herbx_protocol.manifest import Claim, Lineage, Manifest, Preprocessing, Scores, Thresholds
 from herbx_protocol.verdicts import ErrorCounts, VerdictCounts
+from herbx_vision.evaluate.scoring import scores_of
 from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
 from herbx_vision.model.bundle import Bundle, Graph, Reference
+from herbx_vision.model.library import Library
+from herbx_vision.photo.pictures import encode_picture
 
 RED, GREEN, YELLOW, BLUE = (170, 50, 40), (50, 150, 40), (160, 160, 40), (40, 40, 200)
 
@@ -46,6 +49,7 @@ def colour_bundle(name="red", *, swapped=False, seed=0, gain=40.0, **manifest_ov
     inputs = np.stack([np.full((32, 32, 3), colour, np.uint8) for colour in (RED, GREEN)])
     reference = Reference(inputs, OnnxRuntime(graph.onnx()).run(inputs))
     fields = {
+        "format": 1,
         "name": name,
         "classes": ("red", "green"),
         "authentic": "red",
@@ -65,15 +69,90 @@ def colour_bundle(name="red", *, swapped=False, seed=0, gain=40.0, **manifest_ov
             referred=0,
         ),
         "same_lot": False,
-        "lineage": Lineage(
-            recipe="colour",
-            seed=seed,
-            snapshot="0" * 64,
-            trained_at=datetime(2027, 1, 1, tzinfo=timezone.utc),
-            herbx_version="0",
-        ),
+        "lineage": _lineage(seed),
     }
     return Bundle.seal(Manifest(**fields | manifest_overrides), graph, reference)
+
+
+_ENCODER = """
+<ir_version: 8, opset_import: ["": 17]>
+colour (uint8[n, 32, 32, 3] crops, float[k, 4] head)
+    => (float[n, k] logits, float[n, 8, 8] grad_cam_pp, float[n, 8, 8] grad_cam,
+        float[n, 3] features)
+{
+    pixels = Cast <to = 1> (crops)
+    scaled = Div (pixels, full)
+    planes = Transpose <perm = [0, 3, 1, 2]> (scaled)
+    cells = AveragePool <kernel_shape = [4, 4], strides = [4, 4]> (planes)
+    colour = ReduceMean <axes = [2, 3], keepdims = 0> (cells)
+    light = MatMul (colour, ones)
+    features = Div (colour, light)
+    padded = MatMul (features, padding)
+    logits = Gemm <transB = 1> (padded, head)
+    grad_cam_pp = ReduceMax <axes = [1], keepdims = 0> (cells)
+    grad_cam = ReduceMean <axes = [1], keepdims = 0> (cells)
+}
+"""
+HERBS = {"red": RED, "green": GREEN, "yellow": YELLOW}
+
+
+def colour_library(name="herbs", herbs=HERBS, *, authentic=None, screening=(), seed=0, ballast=0):
+    """A library whose features are a seed's hue. A blue seed is a stranger to every class.
+
+    A claim in `screening` was tested on no fakes. `ballast` bytes make another, larger encoder.
+    """
+    constants = {"full": 255, "ones": np.ones((3, 1)), "padding": np.c_[np.eye(3), np.ones(3)]}
+    if ballast:
+        constants["ballast"] = np.random.default_rng(0).random(ballast // 4)
+    weights = onnx.ModelProto()
+    for key, values in constants.items():
+        weights.graph.initializer.append(numpy_helper.from_array(np.float32(values), key))
+    nodes = onnx.parser.parse_model(_ENCODER).SerializeToString()
+    graph = Graph(weights.SerializeToString(), nodes, nodes)
+    swatches = np.stack([np.full((32, 32, 3), colour, np.uint8) for colour in herbs.values()])
+    hues = np.float32([np.divide(colour, sum(colour)) for colour in herbs.values()])
+    jpegs = [encode_picture(each, ".jpg") for each in swatches]
+    library = Library(
+        head=np.float32(300 * np.c_[hues, -(hues**2).sum(axis=1) / 2]),
+        centres=hues,
+        spreads=np.full_like(hues, 0.12),
+        axes=np.zeros((len(herbs), 1, 3), np.float16),
+        example_classes=np.arange(len(herbs), dtype=np.int32),
+        example_features=hues.astype(np.float16),
+        example_jpegs=np.frombuffer(b"".join(jpegs), np.uint8),
+        example_ends=np.cumsum(list(map(len, jpegs)), dtype=np.int32),
+    )
+    claims = {}
+    for claim in [authentic] if authentic else herbs:
+        rivals = [] if claim in screening else [each for each in herbs if each != claim]
+        verdicts = {(claim, "authentic"): 1000} | {(each, "counterfeit"): 1000 for each in rivals}
+        claims[claim] = Claim(
+            thresholds=Thresholds(temperature=1, authentic=0.9, counterfeit=0.9, distance=1),
+            counts=ErrorCounts.of(claim, verdicts),
+            screening=not rivals,
+            unseen={each: VerdictCounts(refer=100) for each in herbs if each != claim},
+        )
+    truths = list(herbs) * 1000
+    manifest = Manifest(
+        name=name,
+        classes=tuple(herbs),
+        authentic=authentic,
+        synthetic=True,
+        preprocessing=Preprocessing(size_px=32),
+        claims=claims,
+        held_out=scores_of(list(herbs), truths, truths, {k: v.counts for k, v in claims.items()}),
+        same_lot=False,
+        lineage=_lineage(seed),
+    )
+    reference = Reference(swatches, OnnxRuntime(graph.onnx(), library).run(swatches))
+    return Bundle.seal(manifest, graph, reference, library)
+
+
+def _lineage(seed):
+    made = datetime(2027, 1, 1, tzinfo=timezone.utc)
+    return Lineage(
+        recipe="colour", seed=seed, snapshot="0" * 64, trained_at=made, herbx_version="0"
+    )
 
 
 def tray(reds, greens, seed=0, *, yellows=0, blues=0):

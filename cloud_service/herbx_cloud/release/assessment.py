@@ -114,7 +114,12 @@ def _figures(
         for index, key in enumerate(keys):
             members[key].append(index)
         return {
-            key: score(snapshot, [truths[i] for i in group], [predictions[i] for i in group]).counts
+            key: score(
+                snapshot.classes,
+                snapshot.authentic,
+                [truths[i] for i in group],
+                [predictions[i] for i in group],
+            ).counts
             for key, group in members.items()
         }
 
@@ -124,7 +129,7 @@ def _figures(
     return Figures(
         lots=len({each.group for each in tests}),
         same_lot=snapshot.same_lot,
-        counts=score(snapshot, truths, predictions).counts,
+        counts=score(snapshot.classes, snapshot.authentic, truths, predictions).counts,
         by_site=counts_by(each.site or "imported photos" for each in tests),
         by_size=counts_by(_size_groups(tests)),
         ms_per_specimen=ms_per_specimen,

@@ -16,7 +16,7 @@ from herbx_vision.model.backends import BackendError
 from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
 from herbx_vision.model.backends.selection import self_test
 from herbx_vision.model.bundle import Graph, Reference
-from herbx_vision.model.outputs import INPUT, Outputs
+from herbx_vision.model.outputs import INPUT, JUDGED, Outputs
 
 _OPSET = 17
 """The newest that JetPack 6's TensorRT parses in full."""
@@ -74,7 +74,7 @@ def _trace(network: Exported, crops: Tensor) -> bytes:
             dynamo=False,
             opset_version=_OPSET,
             input_names=[INPUT],
-            output_names=list(Outputs._fields),
-            dynamic_axes={name: {0: "n"} for name in (INPUT, *Outputs._fields)},
+            output_names=list(JUDGED),
+            dynamic_axes={name: {0: "n"} for name in (INPUT, *JUDGED)},
         )
     return content.getvalue()

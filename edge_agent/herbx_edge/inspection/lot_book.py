@@ -148,7 +148,7 @@ class LotBook:
                 raise RefusedError("check-tray-repeated")
             before = self.store.checks().get(model.sha256)
             none = ErrorCounts(of_authentic=VerdictCounts(), of_counterfeit=VerdictCounts())
-            counts = (before.counts if before else none).model_dump()
+            counts = (before.counts if before else none).model_dump(exclude={"by_rival"})
             for prediction in inspection.predictions:
                 counts[f"of_{truth}"][prediction.verdict] += 1
             done = all(sum(of_kind.values()) >= CHECK_SEEDS for of_kind in counts.values())
@@ -224,7 +224,7 @@ def covering(claim: str, served: Iterable[tuple[ModelRef, Manifest]]) -> tuple[M
     """The model that is named `claim`, or else the only one whose authentic class it is."""
     models, wanted = list(served), folded(claim)
     found = [each for each in models if folded(each[1].name) == wanted]
-    found = found or [each for each in models if folded(each[1].authentic) == wanted]
+    found = found or [each for each in models if wanted in map(folded, each[1].claimable)]
     if len(found) == 1:
         return found[0]
     names = [manifest.name for _, manifest in found or models]

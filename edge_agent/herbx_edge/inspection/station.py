@@ -153,7 +153,7 @@ class Station:
     def model_for(self, claim: str | None) -> Installed:
         served = self._served()
         if claim is None and len(served) > 1:
-            raise RefusedError("claim-needed", models=[ref.name for ref, _ in served])
+            raise RefusedError("station-claim-needed", models=[ref.name for ref, _ in served])
         ref, _ = served[0] if claim is None else covering(claim, served)
         if (installed := self.models.by_hash(ref.sha256)) is None:
             raise UnavailableError("model-just-withdrawn", name=ref.name)

@@ -24,19 +24,28 @@ class Logger:
         pass
 
 
+def _type_of(name):
+    return np.uint8 if name == "crops" else np.float32
+
+
 class _Engine:
     def load(self, graph):
         self.graph, self.addresses = graph, {}
         self.session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
-        tensors = self.session.get_inputs() + self.session.get_outputs()
-        self.shapes = {each.name: (-1, *each.shape[1:]) for each in tensors}
+        self.inputs = {each.name: (-1, *each.shape[1:]) for each in self.session.get_inputs()}
+        self.num_inputs, self.given = len(self.inputs), {}
         return self
 
     def get_input(self, index):
-        return SimpleNamespace(shape=self.shapes["crops"])
+        name = list(self.inputs)[index]
+        return SimpleNamespace(name=name, shape=self.inputs[name])
 
     def get_tensor_shape(self, name):
-        return self.shapes[name]
+        """An output's is known only once every input's has been set."""
+        if name in self.inputs:
+            return self.inputs[name]
+        blank = {each: np.zeros(self.given[each], _type_of(each)) for each in self.inputs}
+        return self.session.run([name], blank)[0].shape
 
     def create_execution_context(self):
         return self
@@ -46,14 +55,16 @@ class _Engine:
         return True
 
     def set_input_shape(self, name, shape):
-        self.shape = shape
-        return shape[0] <= 64
+        self.given[name] = shape
+        return name != "crops" or shape[0] <= 64
+
+    def read(self, name):
+        size = int(np.prod(self.given[name])) * np.dtype(_type_of(name)).itemsize
+        content = ctypes.string_at(self.addresses[name], size)
+        return np.frombuffer(content, _type_of(name)).reshape(self.given[name])
 
     def execute_async_v3(self, stream):
-        content = ctypes.string_at(self.addresses["crops"], int(np.prod(self.shape)))
-        outputs = self.session.run(
-            None, {"crops": np.frombuffer(content, np.uint8).reshape(self.shape)}
-        )
+        outputs = self.session.run(None, {name: self.read(name) for name in self.inputs})
         for tensor, values in zip(self.session.get_outputs(), outputs, strict=True):
             values *= np.nan if os.environ.get("FAKE_GPU_FAULT") == "nan" else 1
             ctypes.memmove(self.addresses[tensor.name], values.tobytes(), values.nbytes)

@@ -36,7 +36,7 @@ def pickled():
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        (manifest(format=2, classes="unreadable"), "format 2 is newer"),
+        (manifest(format=3, classes="unreadable"), "format 3 is newer"),
         (manifest(authentic="purple"), "'purple' is not in"),
         (manifest(classes=["red", "green", "blue"]), "not for the manifest's 3 classes"),
         (manifest(preprocessing={"size_px": 64}), "at 64 px"),

@@ -10,7 +10,7 @@ from herbx_protocol.verdicts import Box
 from herbx_vision.evaluate.scoring import score
 from herbx_vision.model.bundle import Bundle, Reference
 from herbx_vision.model.inference import Model
-from herbx_vision.model.outputs import Outputs
+from herbx_vision.model.outputs import JUDGED, Outputs
 from herbx_vision.model.verdicts import VerdictRule
 from tests.support.bundles import colour_bundle, tray
 
@@ -52,7 +52,7 @@ def test_an_empty_tray_has_no_specimens(tmp_path):
     assert (inspection.predictions, len(inspection.heatmaps)) == ((), 0)
 
 
-@pytest.mark.parametrize("output", Outputs._fields)
+@pytest.mark.parametrize("output", JUDGED)
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_non_finite_output_refers_that_seed_alone(output, value):
     broken = outputs((0.98, 0.01, 0.01), (0.98, 0.01, 0.01))
@@ -75,7 +75,7 @@ def test_scores_count_an_unknown_class_as_counterfeit():
     found = RULE.predict(
         outputs(*[(0.98, 0.01, 0.01)] * 2, (0.6, 0.2, 0.2), (0.1, 0.8, 0.1)), [BOX] * 4
     )
-    scores = score(RULE, ["real", "coin", "real", "b"], found)
+    scores = score(RULE.classes, RULE.claim, ["real", "coin", "real", "b"], found)
     assert (scores.accuracy, scores.missed, scores.false_alarms, scores.referred) == (
         0.5,
         0.5,
@@ -85,7 +85,7 @@ def test_scores_count_an_unknown_class_as_counterfeit():
     assert scores.confusion["coin"] == {"real": 1, "a": 0, "b": 0}
 
 
-@pytest.mark.parametrize("output", Outputs._fields)
+@pytest.mark.parametrize("output", JUDGED)
 def test_a_backend_that_misses_any_reference_output_does_not_serve(tmp_path, output):
     good = colour_bundle()
     wrong = good.reference.outputs._replace(

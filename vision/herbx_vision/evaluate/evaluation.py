@@ -55,7 +55,15 @@ class Evaluation:
             if len(batch) == _BATCH:
                 predictions += self._predict(batch)
                 batch = []
-        return score(self.model.manifest, truths, predictions + self._predict(batch))
+        manifest = self.model.manifest
+        if not truths:
+            raise RefusedError("score-has-no-seeds")
+        return score(
+            manifest.classes,
+            manifest.claim_named(self.model.claim),
+            truths,
+            predictions + self._predict(batch),
+        )
 
     def audit(self) -> Audit:
         """Of a large folder, an even random sample, so that memory is bounded."""

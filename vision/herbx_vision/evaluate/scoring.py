@@ -1,40 +1,69 @@
 """Predictions against the truth."""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Mapping, Sequence
 
-from herbx_base.errors import RefusedError
-from herbx_protocol.manifest import Scores
-from herbx_protocol.verdicts import ErrorCounts, Prediction
+import numpy as np
 
-
-class Classes(Protocol):
-    """A manifest or a snapshot."""
-
-    @property
-    def classes(self) -> Sequence[str]: ...
-
-    @property
-    def authentic(self) -> str: ...
+from herbx_protocol.manifest import Scores, Thresholds
+from herbx_protocol.verdicts import ErrorCounts, Prediction, VerdictCounts
+from herbx_vision.model.verdicts import Reading, judge, verdict_of
 
 
-def score(model: Classes, truths: Sequence[str], predictions: Sequence[Prediction]) -> Scores:
-    """A true class that the model does not know counts as counterfeit."""
-    if not truths:
-        raise RefusedError("score-has-no-seeds")
-    pairs = list(zip(truths, predictions, strict=True))
-    labels = Counter((truth, prediction.label) for truth, prediction in pairs)
-    counts = ErrorCounts.of((truth == model.authentic, each.verdict) for truth, each in pairs)
+def score(
+    classes: Sequence[str], claim: str, truths: Sequence[str], predictions: Sequence[Prediction]
+) -> Scores:
+    """Of one claim. A true class that the model does not know counts as counterfeit."""
+    verdicts = Counter(zip(truths, (str(each.verdict) for each in predictions), strict=True))
+    labels = [each.label for each in predictions]
+    return scores_of(classes, truths, labels, {claim: ErrorCounts.of(claim, verdicts)})
+
+
+def count_claims(
+    classes: Sequence[str],
+    thresholds: Mapping[str, Thresholds],
+    truths: Sequence[str],
+    reading: Reading,
+) -> dict[str, ErrorCounts]:
+    """The verdicts on every specimen, under each of the claims in `thresholds`."""
+    counted = {}
+    for claim, limits in thresholds.items():
+        judged = judge(reading, classes.index(claim), limits).tolist()
+        verdicts = Counter(zip(truths, map(verdict_of, judged), strict=True))
+        counted[claim] = ErrorCounts.of(claim, verdicts)
+    return counted
+
+
+def scores_of(
+    classes: Sequence[str],
+    truths: Sequence[str],
+    labels: Sequence[str],
+    by_claim: Mapping[str, ErrorCounts],
+) -> Scores:
+    """Of several claims, `missed` is the worst's, and the rest are of genuine pieces in all."""
+    called = Counter(zip(truths, labels, strict=True))
+    counts, *others = by_claim.values()
+    referred = counts.rate("referred")
+    if others:
+        genuine = _summed([each.of_authentic for each in by_claim.values()])
+        fakes = _summed([each.of_counterfeit for each in by_claim.values()])
+        counts = ErrorCounts(of_authentic=genuine, of_counterfeit=fakes)
+        referred = genuine.refer / genuine.total if genuine.total else None
+    missed = (each.rate("missed") for each in by_claim.values())
     return Scores(
-        specimens=len(pairs),
-        accuracy=sum(labels[name, name] for name in model.classes) / len(pairs),
+        specimens=len(truths),
+        accuracy=sum(called[name, name] for name in classes) / len(truths) if truths else None,
         confusion={
-            truth: {label: labels[truth, label] for label in model.classes}
-            for truth in dict.fromkeys([*model.classes, *truths])
+            truth: {label: called[truth, label] for label in classes}
+            for truth in dict.fromkeys([*classes, *truths])
         },
         counts=counts,
-        missed=counts.rate("missed"),
+        missed=max((each for each in missed if each is not None), default=None),
         false_alarms=counts.rate("false_alarms"),
-        referred=counts.rate("referred") or 0,
+        referred=referred,
     )
+
+
+def _summed(counts: Sequence[VerdictCounts]) -> VerdictCounts:
+    sums = np.sum([(each.authentic, each.counterfeit, each.refer) for each in counts], axis=0)
+    return VerdictCounts(authentic=sums[0], counterfeit=sums[1], refer=sums[2])

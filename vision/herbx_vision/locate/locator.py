@@ -7,6 +7,7 @@ from statistics import median_low
 import cv2
 import numpy as np
 
+from herbx_protocol.manifest import FIRST_LOCATOR
 from herbx_protocol.verdicts import Box, Reason
 from herbx_vision.arrays import Mask, Pixels
 from herbx_vision.locate.finder import find
@@ -14,6 +15,8 @@ from herbx_vision.locate.networks import Pyramid
 from herbx_vision.locate.outliner import filled, outline
 from herbx_vision.photo.specimens import Specimen
 
+LOCATOR = FIRST_LOCATOR
+"""What bundles call this locator. One that draws other masks needs another name."""
 _CUT_CHORD = 0.5
 """Of a specimen's mean width. A shorter chord takes at most 2% off a round seed: it only grazes."""
 

@@ -1,7 +1,8 @@
 """The `.herbx` file: a zip archive of one whole model. Nothing in it is unpickled or extracted.
 
 Serialised protocol buffers merge when they are concatenated, so `weights.pb` followed by `fp32.pb`
-or by `fp16.pb` is an ordinary ONNX file, and both precisions share one copy of the weights.
+or by `fp16.pb` is an ordinary ONNX file, and both precisions share one copy of the weights. In a
+library that graph is only the encoder, and `library.npz` holds what was learned.
 """
 
 import hashlib
@@ -11,20 +12,28 @@ import zipfile
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from herbx_base.errors import RefusedError
 from herbx_base.phrases import Phrase, phrase
 from herbx_base.validation import describe
+from herbx_protocol.encoder_part import GRAPH_MEMBERS, encoder_part
 from herbx_protocol.manifest import BUNDLE_FORMAT, Manifest
 from herbx_vision.arrays import Pixels
-from herbx_vision.model.outputs import INPUT, Outputs
+from herbx_vision.model.library import Library
+from herbx_vision.model.outputs import INPUT, JUDGED, WHOLE_MODEL, Outputs, Ports
 
 MAX_BUNDLE_BYTES = 1 << 30
 """The limit on a bundle, packed or unpacked."""
-_MEMBERS = ("manifest.json", "weights.pb", "fp32.pb", "fp16.pb", "reference.npz")
+_MEMBERS = {
+    1: ("manifest.json", *GRAPH_MEMBERS, "reference.npz"),
+    2: (*GRAPH_MEMBERS, "manifest.json", "reference.npz", "library.npz"),
+}
+"""By format, in order."""
 
 
 class BundleError(RefusedError):
@@ -58,6 +67,7 @@ class Bundle:
     sha256: str
     manifest: Manifest
     reference: Reference = field(repr=False)
+    library: Library | None = field(default=None, repr=False)
 
     @classmethod
     def open(cls, path: Path) -> "Bundle":
@@ -74,53 +84,73 @@ class Bundle:
         try:
             archive = _open_archive(content)
             manifest = _parse_manifest(archive.read("manifest.json"))
-            if sorted(archive.namelist()) != sorted(_MEMBERS):
+            if sorted(archive.namelist()) != sorted(members := _MEMBERS[manifest.format]):
                 found = archive.namelist()[:10]
-                raise _damaged(phrase("bundle-members-differ", found=found, expected=_MEMBERS))
+                raise _damaged(phrase("bundle-members-differ", found=found, expected=members))
             if damaged := archive.testzip():
                 raise _damaged(phrase("bundle-checksum-fails", member=damaged))
             reference = _parse_reference(archive.read("reference.npz"), manifest)
+            library = None
+            if manifest.is_library:
+                arrays = _read_arrays(archive.read("library.npz"))
+                library = Library.from_arrays(arrays, len(manifest.classes))
         except (
             zipfile.BadZipFile,
             zlib.error,
             EOFError,
             KeyError,
+            MemoryError,  # An array that declares a huge shape.
             OSError,
             RuntimeError,  # An encrypted member, an unknown compression or endless nesting.
             ValueError,
         ) as error:
             raise _damaged(error) from error
-        return cls(content, hashlib.sha256(content).hexdigest(), manifest, reference)
+        return cls(content, hashlib.sha256(content).hexdigest(), manifest, reference, library)
 
     @classmethod
-    def seal(cls, manifest: Manifest, graph: Graph, reference: Reference) -> "Bundle":
+    def seal(
+        cls, manifest: Manifest, graph: Graph, reference: Reference, library: Library | None = None
+    ) -> "Bundle":
         """The same parts always give the same bytes."""
         arrays = io.BytesIO()
-        np.savez_compressed(arrays, **{INPUT: reference.inputs, **reference.outputs._asdict()})
-        members = (
-            manifest.model_dump_json(indent=1).encode(),
-            graph.weights,
-            graph.fp32_nodes,
-            graph.fp16_nodes,
-            arrays.getvalue(),
-        )
+        judged: dict[str, Any] = {name: getattr(reference.outputs, name) for name in JUDGED}
+        np.savez_compressed(arrays, **{INPUT: reference.inputs, **judged})
+        members = {
+            "manifest.json": manifest.model_dump_json(indent=1).encode(),
+            "weights.pb": graph.weights,
+            "fp32.pb": graph.fp32_nodes,
+            "fp16.pb": graph.fp16_nodes,
+            "reference.npz": arrays.getvalue(),
+            "library.npz": library.to_bytes() if library else b"",
+        }
         content = io.BytesIO()
         with zipfile.ZipFile(content, "w") as archive:
-            for name, member in zip(_MEMBERS, members, strict=True):
+            for name in _MEMBERS[manifest.format]:
                 # Weights shrink by under a tenth, which would not repay a slower start.
-                packing = zipfile.ZIP_STORED if name == "weights.pb" else zipfile.ZIP_DEFLATED
-                archive.writestr(zipfile.ZipInfo(name), member, packing)
+                stored = name in ("weights.pb", "library.npz")
+                packing = zipfile.ZIP_STORED if stored else zipfile.ZIP_DEFLATED
+                archive.writestr(zipfile.ZipInfo(name), members[name], packing)
         return cls.from_bytes(content.getvalue())
 
     @property
     def parts(self) -> Graph:
         archive = _open_archive(self.content)
-        return Graph(*map(archive.read, ("weights.pb", "fp32.pb", "fp16.pb")))
+        return Graph(*map(archive.read, GRAPH_MEMBERS))
 
     @property
     def graph(self) -> bytes:
-        """The model as an ordinary FP32 ONNX file."""
+        """The model, or a library's encoder, as an ordinary FP32 ONNX file."""
         return self.parts.onnx()
+
+    @property
+    def ports(self) -> Ports:
+        return self.library or WHOLE_MODEL
+
+    @property
+    def engine_key(self) -> str:
+        """What its engine is named after: its encoder, which libraries share, or itself."""
+        part = encoder_part(self.content)
+        return part.sha256 if part else self.sha256
 
 
 def _damaged(cause: Phrase | Exception) -> BundleError:
@@ -146,10 +176,15 @@ def _parse_manifest(content: bytes) -> Manifest:
         ) from error
 
 
-def _parse_reference(content: bytes, manifest: Manifest) -> Reference:
+def _read_arrays(content: bytes) -> dict[str, NDArray[Any]]:
     _open_archive(content)
     with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
-        reference = Reference(arrays[INPUT], Outputs(*(arrays[name] for name in Outputs._fields)))
+        return {name: np.asarray(arrays[name]) for name in arrays.files}
+
+
+def _parse_reference(content: bytes, manifest: Manifest) -> Reference:
+    arrays = _read_arrays(content)
+    reference = Reference(arrays[INPUT], Outputs(*(arrays[name] for name in JUDGED)))
     if not reference.inputs.size:
         raise _damaged(phrase("bundle-has-no-reference"))
     side_px, classes = manifest.preprocessing.size_px, len(manifest.classes)

@@ -1,5 +1,6 @@
 """A bundle at work: the one path from pixels to verdicts, for stations and evaluation alike."""
 
+import copy
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from herbx_base.errors import RefusedError
 from herbx_base.phrases import Phrase
 from herbx_base.threads import across_cores
 from herbx_protocol.manifest import Manifest
 from herbx_protocol.verdicts import Box, Prediction, Reason
 from herbx_vision.arrays import Floats, Pixels
-from herbx_vision.locate.locator import locate
+from herbx_vision.locate.locator import LOCATOR, locate
 from herbx_vision.model.backends import BackendName
 from herbx_vision.model.backends.selection import Selection, select_backend
 from herbx_vision.model.bundle import Bundle
@@ -48,8 +50,14 @@ class Inspection:
     """The model's own share of the time, without locating."""
 
 
+class Neighbours(NamedTuple):
+    name: str
+    jpegs: list[bytes]
+    """The class's reference pieces that are most like a specimen, the nearest first."""
+
+
 class Model:
-    """Safe to share between threads."""
+    """Safe to share between threads. Its verdicts are relative to its `claim`."""
 
     def __init__(self, bundle: Bundle, selection: Selection, threads: int | None = None) -> None:
         self.manifest: Manifest = bundle.manifest
@@ -60,7 +68,10 @@ class Model:
         self.backend_reason: str = str(selection.reason)
         self._run = selection.backend.run
         self._threads = threads
-        self._rule = VerdictRule.of(bundle.manifest)
+        self._library = bundle.library
+        claimable = bundle.manifest.claimable
+        self.claim: str | None = claimable[0] if len(claimable) == 1 else None
+        """None in a library of several, which gives verdicts only through `claiming`."""
         self._no_heatmaps = bundle.reference.outputs.grad_cam_pp[:0]
 
     @classmethod
@@ -68,13 +79,22 @@ class Model:
         cls, bundle: Bundle, cache_dir: Path, backend: str = "auto", threads: int | None = None
     ) -> "Model":
         """Raises `RefusedError` unless a backend reproduces the bundle's reference outputs."""
+        if (named := bundle.manifest.locator) != LOCATOR:
+            raise RefusedError("bundle-locator-unknown", model=bundle.manifest.name, locator=named)
         return cls(bundle, select_backend(bundle, cache_dir, backend, threads), threads)
+
+    def claiming(self, claim: str | None) -> "Model":
+        """The same loaded model, for another claim. Raises `RefusedError` if it has no such one."""
+        model = copy.copy(self)
+        model.claim = self.manifest.claim_named(self.claim if claim is None else claim)
+        return model
 
     def inspect(self, frame_rgb: Pixels, specimens: Sequence[Specimen] | None = None) -> Inspection:
         """Judge every specimen, locating them unless another locator already has.
 
         Raises `FrameRefusedError` for a blurred, dark or blown-out frame.
         """
+        self.manifest.claim_named(self.claim)
         found = locate(frame_rgb) if specimens is None else list(specimens)
         check_frame(frame_rgb, found)
         cutouts = tuple(across_cores(partial(cut, frame_rgb), found, self._threads))
@@ -94,20 +114,50 @@ class Model:
     ) -> Classified:
         if not cutouts:
             return Classified((), self._no_heatmaps)
-        chunks = [cutouts[start : start + _CHUNK] for start in range(0, len(cutouts), _CHUNK)]
-        outputs, heatmaps = zip(*across_cores(self._look, chunks, self._threads), strict=True)
-        predictions = self._rule.predict(Outputs.join(outputs), boxes, doubts)
+        rule = VerdictRule.of(self.manifest, self.claim)
+        looks = across_cores(self._look_and_map, _chunks(cutouts), self._threads)
+        outputs, heatmaps = zip(*looks, strict=True)
+        predictions = rule.predict(Outputs.join(outputs), boxes, doubts)
         return Classified(predictions, np.concatenate(heatmaps))
 
-    def _look(self, cutouts: Sequence[Cutout]) -> tuple[Outputs, Floats]:
+    def look(self, cutouts: Sequence[Cutout]) -> Outputs:
+        """What the model makes of one or more specimens, whatever they are claimed to be."""
+        return Outputs.join(across_cores(self._look, _chunks(cutouts), self._threads))
+
+    def neighbours(self, cutout: Cutout, count: int = 3) -> list[Neighbours]:
+        """The claim's, then those of the likeliest other class. A bundle of format 1 has none."""
+        if self._library is None:
+            return []
+        classes, outputs = self.manifest.classes, self._look([cutout])
+        claim = classes.index(self.manifest.claim_named(self.claim))
+        rivals = [at for at in np.argsort(-outputs.logits[0]).tolist() if at != claim]
+        return [
+            Neighbours(classes[at], self._library.nearest(outputs.features[0], at, count))
+            for at in [claim, *rivals[:1]]
+        ]
+
+    def _look(self, cutouts: Sequence[Cutout]) -> Outputs:
         preprocessing = self.manifest.preprocessing
-        outputs = self._run(np.stack([to_input(cutout, preprocessing) for cutout in cutouts]))
+        return self._run(np.stack([to_input(cutout, preprocessing) for cutout in cutouts]))
+
+    def _look_and_map(self, cutouts: Sequence[Cutout]) -> tuple[Outputs, Floats]:
+        outputs, preprocessing = self._look(cutouts), self.manifest.preprocessing
         maps = zip(np.nan_to_num(outputs.grad_cam_pp, posinf=0, neginf=0), cutouts, strict=True)
         return outputs, np.stack([to_window(heat, each, preprocessing) for heat, each in maps])
 
     def probabilities(self, inputs: Pixels) -> Floats:
-        """Calibrated, (inputs, classes), for a batch made by `inputs.to_input`."""
-        return softmax(self._run(inputs).logits, self.manifest.thresholds.temperature)
+        """Calibrated, (inputs, classes), for a batch made by `inputs.to_input`.
+
+        A lone class is always certain, so there this is how familiar each input is.
+        """
+        outputs = self._run(inputs)
+        if len(self.manifest.classes) == 1:
+            return np.asarray(1 / (1 + outputs.distance[:, None] ** 2), np.float32)
+        return softmax(outputs.logits, self.manifest.temperature)
 
     def grad_cam(self, inputs: Pixels) -> Floats:
         return self._run(inputs).grad_cam
+
+
+def _chunks(cutouts: Sequence[Cutout]) -> list[Sequence[Cutout]]:
+    return [cutouts[start : start + _CHUNK] for start in range(0, len(cutouts), _CHUNK)]

@@ -2,12 +2,13 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import onnxruntime as ort
 
 from herbx_base.threads import CORES
-from herbx_vision.arrays import Pixels
+from herbx_vision.arrays import Floats, Pixels
 from herbx_vision.model.backends import BackendError
-from herbx_vision.model.outputs import INPUT, Outputs
+from herbx_vision.model.outputs import INPUT, WHOLE_MODEL, Outputs, Ports
 
 _CUDA = "CUDAExecutionProvider"
 _CUDA_BATCH = 64
@@ -21,7 +22,14 @@ class OnnxRuntime:
     the cores, and keeps memory flat however full the tray.
     """
 
-    def __init__(self, graph: bytes, *, cuda: bool = False, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        graph: bytes,
+        ports: Ports = WHOLE_MODEL,
+        *,
+        cuda: bool = False,
+        threads: int | None = None,
+    ) -> None:
         if cuda and _CUDA not in ort.get_available_providers():
             raise BackendError("onnx-has-no-cuda")
         options = ort.SessionOptions()
@@ -39,17 +47,19 @@ class OnnxRuntime:
             raise BackendError("onnx-cannot-load", cause=_one_line(error)) from error
         if cuda and _CUDA not in self._session.get_providers():
             raise BackendError("onnx-cuda-did-not-start")
-        self._cuda = cuda
+        self._cuda, self._ports = cuda, ports
         self._workers = ThreadPoolExecutor(1 if cuda else threads or CORES, "onnxruntime")
 
     def run(self, inputs: Pixels) -> Outputs:
         size = _CUDA_BATCH if self._cuda else max(1, _CPU_BATCH_PIXELS // inputs.shape[1] ** 2)
         batches = (inputs[start : start + size] for start in range(0, len(inputs), size))
-        return Outputs.join(list(self._workers.map(self._run_batch, batches)))
+        answers = zip(*self._workers.map(self._run_batch, batches), strict=True)
+        return self._ports.outputs([np.concatenate(each) for each in answers])
 
-    def _run_batch(self, inputs: Pixels) -> Outputs:
+    def _run_batch(self, inputs: Pixels) -> list[Floats]:
+        given = {INPUT: inputs, **self._ports.fixed_inputs}
         try:
-            return Outputs(*self._session.run(list(Outputs._fields), {INPUT: inputs}))
+            return list(self._session.run(list(self._ports.output_names), given))
         except Exception as error:
             raise BackendError("onnx-cannot-run", cause=_one_line(error)) from error
 

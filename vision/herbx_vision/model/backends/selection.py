@@ -13,7 +13,7 @@ from herbx_vision.model.backends import Backend, BackendError, BackendName
 from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
 from herbx_vision.model.backends.tensorrt import open_tensorrt
 from herbx_vision.model.bundle import Bundle, Reference
-from herbx_vision.model.outputs import Outputs
+from herbx_vision.model.outputs import JUDGED
 
 BACKENDS: tuple[BackendName, ...] = get_args(BackendName)
 
@@ -54,7 +54,8 @@ def select_backend(bundle: Bundle, cache_dir: Path, wanted: str, threads: int | 
 def self_test(backend: Backend, reference: Reference, tolerance: float) -> None:
     """Raises `BackendError` unless every output, heatmaps included, matches the reference."""
     outputs = backend.run(reference.inputs)
-    for name, got, expected in zip(Outputs._fields, outputs, reference.outputs, strict=True):
+    for name in JUDGED:
+        got, expected = getattr(outputs, name), getattr(reference.outputs, name)
         if got.shape != expected.shape:
             raise BackendError(
                 "self-test-shape-differs",
@@ -72,6 +73,8 @@ def _open(name: BackendName, bundle: Bundle, cache_dir: Path, threads: int | Non
     check = partial(self_test, reference=bundle.reference, tolerance=tolerance)
     if name == "tensorrt":
         return open_tensorrt(bundle, cache_dir, check)
-    backend = OnnxRuntime(bundle.graph, cuda=name == "onnxruntime-cuda", threads=threads)
+    backend = OnnxRuntime(
+        bundle.graph, bundle.ports, cuda=name == "onnxruntime-cuda", threads=threads
+    )
     check(backend)
     return backend

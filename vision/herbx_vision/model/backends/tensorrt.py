@@ -1,7 +1,7 @@
 """TensorRT 10 and 11: FP16, a dynamic batch, reused buffers and a cache of engines.
 
-An engine is cached under its bundle's hash and the hardware profile, so it is never run for other
-weights, another GPU or another TensorRT. One that does not load or pass its check is rebuilt.
+An engine is cached under its bundle's `engine_key` and the hardware profile, so it is never run for
+other weights, another GPU or another TensorRT. One that does not load or pass its check is rebuilt.
 """
 
 import functools
@@ -14,12 +14,12 @@ from pathlib import Path
 
 import numpy as np
 
-from herbx_vision.arrays import Pixels
+from herbx_vision.arrays import Floats, Pixels
 from herbx_vision.model.backends import Backend, BackendError, tensorrt_builder
 from herbx_vision.model.backends.cuda import Buffer, Cuda
 from herbx_vision.model.backends.tensorrt_builder import MAX_BATCH
 from herbx_vision.model.bundle import Bundle
-from herbx_vision.model.outputs import INPUT, Outputs
+from herbx_vision.model.outputs import INPUT, WHOLE_MODEL, Outputs, Ports
 
 _PROBE_TIMEOUT_S = 120
 _BUILD_TIMEOUT_S = 3600
@@ -33,16 +33,16 @@ def hardware_profile() -> str | None:
         return None
 
 
-def engine_path(cache_dir: Path, bundle_sha256: str, profile: str) -> Path:
-    return cache_dir / "engines" / f"{bundle_sha256}.{profile}.engine"
+def engine_path(cache_dir: Path, engine_key: str, profile: str) -> Path:
+    return cache_dir / "engines" / f"{engine_key}.{profile}.engine"
 
 
 def open_tensorrt(bundle: Bundle, cache_dir: Path, check: Callable[[Backend], None]) -> Backend:
     """Load the cached engine, or build one. `check` raises `BackendError` to reject either."""
-    path = engine_path(cache_dir, bundle.sha256, _probe())
+    path = engine_path(cache_dir, bundle.engine_key, _probe())
 
     def load() -> Backend:
-        backend = TensorRT(path.read_bytes())
+        backend = TensorRT(path.read_bytes(), bundle.ports)
         check(backend)
         return backend
 
@@ -56,7 +56,7 @@ def open_tensorrt(bundle: Bundle, cache_dir: Path, check: Callable[[Backend], No
         raise BackendError("tensorrt-engine-rejected", cause=rejected.read_text(), path=rejected)
     path.parent.mkdir(parents=True, exist_ok=True)
     _run_builder([str(path.absolute())], bundle.parts.onnx(half=True), _BUILD_TIMEOUT_S)
-    backend = TensorRT(path.read_bytes())
+    backend = TensorRT(path.read_bytes(), bundle.ports)
     try:
         check(backend)
     except BackendError as error:
@@ -67,7 +67,7 @@ def open_tensorrt(bundle: Bundle, cache_dir: Path, check: Callable[[Backend], No
 
 
 class TensorRT:
-    def __init__(self, engine: bytes) -> None:
+    def __init__(self, engine: bytes, ports: Ports = WHOLE_MODEL) -> None:
         import tensorrt as trt
 
         self._cuda = Cuda()
@@ -79,11 +79,26 @@ class TensorRT:
         self._context = self._engine and self._engine.create_execution_context()
         if not self._context:
             raise BackendError("tensorrt-cannot-load")
-        self._input = self._bind(INPUT, np.uint8)
-        self._outputs = [self._bind(name, np.float32) for name in Outputs._fields]
+        self._ports, self._fixed = ports, []
+        for name, values in ports.fixed_inputs.items():
+            self._set_shape(name, values.shape)
+            self._fixed.append(buffer := self._bind(name, np.float32, values.shape))
+            buffer.host[:] = values
+            buffer.upload(len(values))
+        # With every input's shape set, the context knows every output's.
+        crops = (MAX_BATCH, *tuple(self._engine.get_tensor_shape(INPUT))[1:])
+        self._input = self._bind(INPUT, np.uint8, crops)
+        self._set_shape(INPUT, crops)
+        self._outputs = [
+            self._bind(name, np.float32, tuple(self._context.get_tensor_shape(name)))
+            for name in ports.output_names
+        ]
 
-    def _bind(self, name: str, dtype: type[np.generic]) -> Buffer:
-        shape = (MAX_BATCH, *tuple(self._engine.get_tensor_shape(name))[1:])
+    def _set_shape(self, name: str, shape: tuple[int, ...]) -> None:
+        if not self._context.set_input_shape(name, shape):
+            raise BackendError("tensorrt-shape-refused", shape=str(shape))
+
+    def _bind(self, name: str, dtype: type[np.generic], shape: tuple[int, ...]) -> Buffer:
         if min(shape) < 1:
             raise BackendError("tensorrt-size-not-fixed", tensor=name, shape=str(shape))
         buffer = Buffer(self._cuda, shape, dtype)
@@ -94,12 +109,12 @@ class TensorRT:
     def run(self, inputs: Pixels) -> Outputs:
         with self._lock:
             starts = range(0, len(inputs), MAX_BATCH)
-            return Outputs.join([self._run_batch(inputs[at : at + MAX_BATCH]) for at in starts])
+            batches = [self._run_batch(inputs[at : at + MAX_BATCH]) for at in starts]
+        return self._ports.outputs([np.concatenate(each) for each in zip(*batches, strict=True)])
 
-    def _run_batch(self, inputs: Pixels) -> Outputs:
+    def _run_batch(self, inputs: Pixels) -> list[Floats]:
         rows = len(inputs)
-        if not self._context.set_input_shape(INPUT, inputs.shape):
-            raise BackendError("tensorrt-shape-refused", shape=str(inputs.shape))
+        self._set_shape(INPUT, inputs.shape)
         self._input.host[:rows] = inputs
         self._input.upload(rows)
         if not self._context.execute_async_v3(int(self._cuda.stream)):
@@ -107,7 +122,7 @@ class TensorRT:
         for buffer in self._outputs:
             buffer.download(rows)
         self._cuda.call("cudaStreamSynchronize", self._cuda.stream)
-        return Outputs(*(buffer.host[:rows].copy() for buffer in self._outputs))
+        return [buffer.host[:rows].copy() for buffer in self._outputs]
 
 
 @functools.cache

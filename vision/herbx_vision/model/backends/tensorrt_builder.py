@@ -14,10 +14,13 @@ from pathlib import Path
 from types import ModuleType
 
 from herbx_base.durable import write_durably
+from herbx_protocol.manifest import MAX_CLASSES
 from herbx_vision.model.backends import BackendError
-from herbx_vision.model.outputs import INPUT
+from herbx_vision.model.outputs import HEAD, INPUT
 
 MAX_BATCH = 64
+_ROWS = {INPUT: (1, MAX_BATCH, MAX_BATCH), HEAD: (1, 64, MAX_CLASSES)}
+"""The fewest, the usual and the most of each input."""
 
 
 def build_engine(trt: ModuleType, graph: bytes) -> bytes:
@@ -31,9 +34,10 @@ def build_engine(trt: ModuleType, graph: bytes) -> bytes:
     parser = trt.OnnxParser(network, logger)
     if not parser.parse(graph):
         raise BackendError("tensorrt-cannot-parse", cause=parser.get_error(0))
-    crop_shape = tuple(network.get_input(0).shape)[1:]
     profile = builder.create_optimization_profile()
-    profile.set_shape(INPUT, (1, *crop_shape), (MAX_BATCH, *crop_shape), (MAX_BATCH, *crop_shape))
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        row = tuple(tensor.shape)[1:]
+        profile.set_shape(tensor.name, *((rows, *row) for rows in _ROWS[tensor.name]))
     config = builder.create_builder_config()
     config.add_optimization_profile(profile)
     engine = builder.build_serialized_network(network, config)
