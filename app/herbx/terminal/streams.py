@@ -51,9 +51,10 @@ def ask_secret(variable: str, prompt: str, twice: bool = False) -> str:
     return str(typer.prompt(prompt, hide_input=True, confirmation_prompt=twice, err=True))
 
 
-def print_json(value: object) -> None:
+def print_json(value: object, *, more: bool = False) -> None:
+    """`more` is for one line of several, after which a failure still gets a line of its own."""
     global _printed_json
-    _printed_json = True
+    _printed_json = _printed_json or not more
     print(json.dumps(value, ensure_ascii=False), flush=True)
 
 

@@ -140,7 +140,8 @@ def _print_photo(photo: str, inspection: "Inspection", model: "Model", as_json: 
                     "synthetic": manifest.synthetic,
                 },
                 "backend": model.backend,
-            }
+            },
+            more=True,
         )
         return
     stdout.print(f"{photo}: {lot_text.verdict_counts(predictions)}")

@@ -62,7 +62,7 @@ def add(
 
     for name, answer in _send_trays(f"{_url(lot)}/trays", photos, camera, sack=sack):
         if as_json:
-            print_json(answer)
+            print_json(answer, more=True)
         else:
             counts = lot_text.verdict_counts(TrayRecord.model_validate(answer["tray"]).specimens)
             stdout.print(f"Tray {len(answer['lot']['trays'])} ({name}): {counts}")

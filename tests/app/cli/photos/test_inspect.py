@@ -55,6 +55,14 @@ def test_a_report_counts_each_tray_once(inspect, tmp_path):
     assert len(report["left_out"]) == 2
 
 
+def test_a_failure_after_the_photos_lines_has_a_line_with_its_code(inspect, tmp_path):
+    (tmp_path / "r.html").mkdir()
+    done = inspect("--json", "--report", "r.html", a=tray(3, 1))
+    photo, failure = map(json.loads, done.stdout.splitlines())
+    assert (done.returncode, photo["photo"]) == (1, "photos/a.png")
+    assert failure["code"] == "file-is-a-folder"
+
+
 def test_one_refused_photo_refuses_the_lot_and_each_photo_is_still_shown(inspect, tmp_path):
     blurred = np.asarray(Image.fromarray(tray(0, 9)).filter(ImageFilter.GaussianBlur(6)))
     frames = {"a": tray(40, 0), "b": blurred, "c": tray(40, 0, seed=1)}

@@ -1,6 +1,8 @@
 """`herbx lot` against a real agent process."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from typer.testing import CliRunner
@@ -58,7 +60,13 @@ def test_an_inspector_takes_a_lot_from_first_tray_to_report(station, tmp_path, m
     ]:
         with pytest.raises(HerbxError, match=cause):
             herbx_lot(*words)
-    lot = json.loads(herbx_lot("add", LOT, photo("2.jpg", 40, 0, 1), "--sack", 2, "--json"))["lot"]
+    photos = (photo("2.jpg", 40, 0, 1), tmp_path / "1.jpg")
+    command = [sys.executable, "-m", "herbx", "lot", "add", LOT, *photos, "--sack=2", "--json"]
+    added, refused = map(
+        json.loads, subprocess.run(command, capture_output=True).stdout.splitlines()
+    )
+    assert (refused["code"], refused["values"]["about"]) == ("lot-tray-repeated", str(photos[1]))
+    lot = added["lot"]
     assert lot["decision"]["outcome"] == "review"
 
     seeds = herbx_lot("show", lot["id"][:8]).partition("Not reviewed: ")[2].split("\n")[0].split()
