@@ -70,12 +70,13 @@ def test_no_entry_outlives_its_use(page_texts):
     assert KOREAN.keys() - ENGLISH.keys() - {(None, text) for text in page_texts} == set()
 
 
-def test_only_a_terminals_remedy_names_a_command():
+def test_only_a_terminals_remedy_names_a_command(page_texts):
     on_pages = [
         (key, form)
         for entries in (ENGLISH, KOREAN)
         for (part, key), text in entries.items()
-        if part in ("sentence", "remedy")
+        if part != "terminal"
         for form in files.forms(text)
     ]
+    on_pages += [(text, form) for text in page_texts for form in files.forms(text)]
     assert [(key, form) for key, form in on_pages if SHELL.search(form)] == []

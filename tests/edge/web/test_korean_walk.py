@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import time
 from datetime import datetime, timedelta, timezone
 
 import pytest
@@ -49,15 +48,6 @@ def assert_refused(page, words):
     expect(page.get_by_role("alertdialog")).to_contain_text(words)
     assert_korean(page)
     tap(page, "확인")
-
-
-@pytest.fixture
-def in_seoul():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TZ", "KST-9")
-        time.tzset()
-        yield timezone(timedelta(hours=9))
-    time.tzset()
 
 
 @pytest.fixture
@@ -119,6 +109,7 @@ def test_a_korean_walk_from_a_new_lot_to_its_printed_report_meets_no_english(in_
         expect(page.locator(".panel .headline")).to_have_text("적합")
         assert_korean(page)
         tap(page, "로트 마감")
+        expect(page.locator("#closing .primary")).to_have_text("로트 마감")  # Not "dismiss".
         page.locator("#closing .primary").tap()
         page.wait_for_url(re.compile("/screen/lots/[0-9a-f]+$"))
         assert_korean(page)
@@ -126,7 +117,7 @@ def test_a_korean_walk_from_a_new_lot_to_its_printed_report_meets_no_english(in_
         tap(page, "보고서", "link")
         [lot] = station.get("/lots").json()
         moment = datetime.fromisoformat(lot["opened_at"].replace("Z", "+00:00"))
-        opened = f"{moment.astimezone(in_seoul):%Y-%m-%d %H:%M} KST"
+        opened = f"{moment.astimezone(timezone(timedelta(hours=9))):%Y-%m-%d %H:%M} KST"
         for text in (opened, "적합", "표면 무늬"):
             expect(page.frame_locator("iframe").locator("body")).to_contain_text(text)
         assert_korean(page)
