@@ -16,7 +16,6 @@ class Use(NamedTuple):
     code: str | None
     """None if the code is computed, so that nothing could check it."""
     values: frozenset[str]
-    is_error: bool
     where: str
 
 
@@ -45,7 +44,7 @@ def code_uses() -> list[Use]:
             break
         errors |= heirs
     return [
-        Use(code, values, name != "phrase", f"{path.relative_to(ROOT)}:{call.lineno}")
+        Use(code, values, f"{path.relative_to(ROOT)}:{call.lineno}")
         for path, tree in trees.items()
         for call in ast.walk(tree)
         if isinstance(call, ast.Call) and call.args
