@@ -57,6 +57,12 @@ class NewerFormatError(RefusedError):
     """A later Herb-X wrote this. It is not damaged, so nothing may delete or replace it."""
 
 
+class TooEarlyError(RefusedError):
+    """Nothing has failed, and the request may be right once what it waits for has happened."""
+
+    retry = True
+
+
 class UnavailableError(HerbxError):
     """Something needed is out of reach for now; the same request may succeed later."""
 

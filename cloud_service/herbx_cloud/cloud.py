@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from filelock import ReadWriteLock, Timeout
 from sqlalchemy import URL, make_url
 
-from herbx_base.errors import RefusedError
+from herbx_base.errors import RefusedError, TooEarlyError
 from herbx_cloud.settings import CloudSettings
 from herbx_store.locations import open_objects
 from herbx_store.objects import Objects
@@ -72,9 +72,9 @@ class Cloud:
             try:
                 (lock.acquire_write if alone else lock.acquire_read)(blocking=False)
             except Timeout:
-                raise RefusedError(
-                    "cloud-running" if alone else "cloud-in-upkeep", folder=self.folder
-                ) from None
+                if alone:
+                    raise RefusedError("cloud-running", folder=self.folder) from None
+                raise TooEarlyError("cloud-in-upkeep", folder=self.folder) from None
             yield
 
     def _mark(self, setting: str) -> Path:

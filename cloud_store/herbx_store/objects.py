@@ -7,11 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
-from herbx_base.errors import RefusedError, UnavailableError
+from herbx_base.errors import RefusedError, TooEarlyError, UnavailableError
 
 
 class MissingObjectError(RefusedError):
     """Nothing is stored under the key."""
+
+
+class NotArrivedError(TooEarlyError, MissingObjectError):
+    """Its station may still send it."""
 
 
 class Objects(Protocol):

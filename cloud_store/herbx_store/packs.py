@@ -9,7 +9,7 @@ from sqlalchemy import select, union_all
 
 from herbx_base.errors import RefusedError
 from herbx_base.phrases import Phrase
-from herbx_store.objects import MissingObjectError, Objects
+from herbx_store.objects import NotArrivedError, Objects
 from herbx_store.schema.records import crops, frame_parts
 from herbx_store.store import Store
 
@@ -65,7 +65,7 @@ def read_crop(store: Store, tray_id: str, position: int) -> bytes:
     with store.read() as connection:
         row = connection.execute(query).first()
     if row is None:
-        raise MissingObjectError("crop-not-arrived", position=position, tray=tray_id)
+        raise NotArrivedError("crop-not-arrived", position=position, tray=tray_id)
     return read_place(store.objects, Place(*row))
 
 
@@ -75,7 +75,7 @@ def read_frame(store: Store, tray_id: str) -> bytes:
     with store.read() as connection:
         parts = connection.execute(query).all()
     if not parts or len(parts) < parts[0].part_count:
-        raise MissingObjectError("frame-not-arrived", tray=tray_id)
+        raise NotArrivedError("frame-not-arrived", tray=tray_id)
     places = (Place(part.pack, part.start, part.length, part.sha256) for part in parts)
     content = b"".join(read_place(store.objects, place) for place in places)
     if sha256(content).hexdigest() != parts[0].frame_sha256:

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
 
+from herbx_base.errors import TooEarlyError
 from herbx_base.web.answers import RequestRefusedError
 from herbx_cloud.cloud import Cloud
 from herbx_cloud.console import accounts
@@ -65,13 +66,17 @@ async def check_csrf(request: Request, _documented: Annotated[object, Depends(_B
         raise RequestRefusedError("console-page-expired").answered(403)
 
 
+class _ThrottledError(TooEarlyError, RequestRefusedError):
+    """It ends by itself."""
+
+
 def try_secret(request: Request, name: str, succeeded: bool = False) -> None:
     """Call it before checking `name`'s password or passphrase, and again if it was right."""
     throttle, address = request.app.state.throttle, request.client.host if request.client else ""
     if succeeded:
         throttle.forgive(folded(name), address)
     elif wait_s := throttle.attempt(folded(name), address):
-        raise RequestRefusedError("sign-in-throttled").answered(429, {"Retry-After": str(wait_s)})
+        raise _ThrottledError("sign-in-throttled").answered(429, {"Retry-After": str(wait_s)})
 
 
 @dataclass(frozen=True)

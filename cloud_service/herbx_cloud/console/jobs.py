@@ -13,7 +13,13 @@ from typing import Any, Literal
 from pydantic import BaseModel, JsonValue
 from sqlalchemy import select
 
-from herbx_base.errors import HerbxError, RefusedError, UnavailableError, error_from_json
+from herbx_base.errors import (
+    HerbxError,
+    RefusedError,
+    TooEarlyError,
+    UnavailableError,
+    error_from_json,
+)
 from herbx_base.phrases import Phrase, said
 from herbx_base.processes import start_child
 from herbx_cloud.cloud import Cloud
@@ -80,7 +86,7 @@ class Jobs:
         key = {"kind": kind, "subject": subject}
         with self._cloud.store.write(lock="jobs") as connection:
             if connection.scalar(select(jobs.c.id).filter_by(**key, ended_at=None)):
-                raise RefusedError("job-running")
+                raise TooEarlyError("job-running")
             row = jobs.insert().values(**key, actor=actor, started_at=now()).returning(jobs.c.id)
             job_id = connection.execute(row).scalar_one()
         threading.Thread(target=self._run, args=(kind, job_id, work), daemon=True).start()

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 from sqlalchemy import select
 
-from herbx_base.errors import RefusedError
+from herbx_base.errors import RefusedError, TooEarlyError
 from herbx_base.phrases import phrase
 from herbx_base.translation import Language
 from herbx_cloud.lots.search import StoredLot
@@ -34,7 +34,7 @@ def tray_records(store: Store, lot: LotRecord) -> list[TrayRecord]:
             box = Box(row.x, row.y, row.width, row.height)
             found[row.tray_id].append(Prediction(**row._mapping, box=box, label=row.predicted))
     if any(i not in headers or headers[i].specimen_count != len(found[i]) for i in ids):
-        raise RefusedError("lot-trays-not-arrived")
+        raise TooEarlyError("lot-trays-not-arrived")
     if any(header.model_sha256 != lot.model.sha256 for header in headers.values()):
         raise RefusedError("lot-judged-again-on-station")
     return [TrayRecord(**headers[i].record | {"specimens": found[i]}) for i in ids]
@@ -48,7 +48,7 @@ def report(
         with store.read() as connection:
             places = list(map(Place._make, connection.execute(query)))
         if len(places) != len(record.specimens):
-            raise RefusedError("lot-trays-not-arrived")
+            raise TooEarlyError("lot-trays-not-arrived")
         picture, caption = _picture(store, record, language) if pictures else (b"", None)
         return Evidence(record, picture, read_places(store.objects, places), None, caption)
 

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Row, extract, func, or_, select
 
 from herbx_base.sheets import sheet_bytes
 from herbx_protocol.lots import LotRecord, Outcome, folded
-from herbx_store.objects import MissingObjectError
+from herbx_store.objects import NotArrivedError
 from herbx_store.schema.records import lots
 from herbx_store.store import Store
 
@@ -100,7 +100,7 @@ def find(store: Store, lot_id: str) -> StoredLot:
     with store.read() as connection:
         row = connection.execute(select(lots).filter_by(id=lot_id)).mappings().first()
     if row is None:
-        raise MissingObjectError("lot-not-arrived", lot=lot_id)
+        raise NotArrivedError("lot-not-arrived", lot=lot_id)
     return StoredLot(**row)
 
 

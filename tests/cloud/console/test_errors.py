@@ -50,6 +50,18 @@ def test_the_frameworks_refusals_have_codes_and_repeat_no_password(app):
     assert "hunter2" not in answers[3].text
 
 
+def test_a_throttled_password_may_be_tried_again_later(app):
+    viewer, guess = (
+        client(app, "viewer"),
+        {"current": "a guess", "password": "long enough to be one"},
+    )
+    answers = [viewer.post("/api/me/password", json=guess) for _ in range(6)][-2:]
+    assert [(each.status_code, each.json()["retry"]) for each in answers] == [
+        (403, False),
+        (429, True),
+    ]
+
+
 def test_only_someone_who_has_signed_in_learns_which_database_failed(app, monkeypatch):
     def fail(*_, **__):
         raise UnavailableError("database-failed", database="db.internal", cause="refused")

@@ -75,7 +75,11 @@ def test_the_clouds_report_is_the_stations_once_every_tray_has_arrived(tmp_path)
     device = admit(cloud.store)
     ingest(cloud.store, [Delivery(device, lot_packet(lot))])
     assert "have not arrived" in http.get(f"/lots/{lot.id}").text
-    assert http.get(f"/api/lots/{lot.id}/report.html").status_code == 400
+    early = [http.get(f"/api/lots/{each}/report.html") for each in (lot.id, "0" * 32)]
+    assert [(each.status_code, each.json()["retry"]) for each in early] == [
+        (400, True),
+        (404, True),
+    ]
 
     for photo in (None, frame_for_upload(frame)):
         packets = records.packets_of(original.trays[0].record, crops, photo)

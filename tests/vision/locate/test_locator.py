@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from herbx_base.errors import UnavailableError
+from herbx_base.errors import HerbxError
 from herbx_vision.locate.locator import locate
 from herbx_vision.locate.rembg_locator import locate_with_rembg, specimens_in
 from herbx_vision.photo.files import find_photos
@@ -153,5 +153,6 @@ def test_a_rembg_matte_becomes_specimens_with_doubts():
 
 def test_rembg_without_its_extra_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "rembg", None)
-    with pytest.raises(UnavailableError, match=r"\[edge,rembg\]"):
+    with pytest.raises(HerbxError, match=r"\[edge,rembg\]") as raised:
         locate_with_rembg(blank(TRAYS["black"]))
+    assert not raised.value.retry

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from herbx_base.errors import UnavailableError
+from herbx_base.errors import HerbxError, UnavailableError
 from herbx_vision.arrays import Pixels
 from herbx_vision.locate.finder import CRUMB_SHARE
 from herbx_vision.locate.locator import doubt_about, in_reading_order
@@ -47,7 +47,7 @@ def _session() -> Any:
     try:
         import rembg
     except ModuleNotFoundError as error:
-        raise UnavailableError("rembg-missing") from error
+        raise HerbxError("rembg-missing") from error  # No fault of the photo, nor a passing one.
     try:
         return rembg.new_session("u2net")
     except OSError as error:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select
 
-from herbx_base.errors import RefusedError, UnavailableError
+from herbx_base.errors import RefusedError, TooEarlyError
 from herbx_base.phrases import Phrase
 from herbx_cloud.labelling.pool.freezing import draft
 from herbx_cloud.labelling.pool.labels import in_chunks, opinions, specimen_id
@@ -109,7 +109,7 @@ class LotIndex:
         """The name that a lot's split goes by, and that several lots may share."""
         name = (self._lots.get(folded(text)) or [self.find(text)])[0].name
         if name is None:
-            raise UnavailableError("pool-lot-not-arrived", lot=text)
+            raise TooEarlyError("pool-lot-not-arrived", lot=text)
         return name
 
 
