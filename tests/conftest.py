@@ -4,6 +4,8 @@ import time
 import pytest
 from hypothesis import settings
 
+from tests.support.needs import NoRealPhotos
+
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     HERBX_LANGUAGE="en",
@@ -24,9 +26,11 @@ def pytest_addoption(parser):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
+def pytest_runtest_makereport(item, call):
     report = yield
-    excused = item.get_closest_marker("gpu") or item.get_closest_marker("real_photos")
+    excused = item.get_closest_marker("gpu") or (
+        call.excinfo and call.excinfo.errisinstance(NoRealPhotos)
+    )
     if report.skipped and item.config.getoption("--no-skips") and not excused:
         report.outcome = "failed"
         report.longrepr = f"only tests of a GPU or of real photos may skip here: {report.longrepr}"

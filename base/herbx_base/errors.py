@@ -3,7 +3,6 @@
 An error is a stable code with values. The catalogue in `locale/` has its cause and its remedy.
 """
 
-import copy
 from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
 
@@ -38,9 +37,8 @@ class HerbxError(Exception):
         """The same error, said of a file or the like."""
         if "about" in self.values:
             subject = f"{subject}: {self.values['about']}"
-        error = copy.copy(self)
-        error.phrase = Phrase(self.code, self.values | as_json({"about": subject}))
-        error.args = (error.phrase,)
+        error = type(self)(Phrase(self.code, self.values | as_json({"about": subject})))
+        vars(error).update(vars(self) | vars(error))
         return error
 
     def to_json(self, language: Language = "en", terminal: bool = True) -> dict[str, Any]:

@@ -194,7 +194,7 @@ def test_an_outbox_travels_by_stick_and_only_true_receipts_count(tmp_path):
     receipts = parcel.with_suffix(".receipts")
     receipts.write_bytes(receipts.read_bytes().replace(b'"at":"2', b'"at":"3'))
     taken, written, [problem] = exchange(sender.identity, sender.outbox, stick)
-    assert (taken, written, "damaged" in problem) == (0, 5, True)
+    assert (taken, written, "damaged" in str(problem)) == (0, 5, True)
 
     import_parcel(cloud, parcel)
     assert list(stored_counts(cloud.store).values()) == [1, 1, 3, 3, 1, 0]

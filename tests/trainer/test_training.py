@@ -51,7 +51,7 @@ def test_a_seed_gives_one_model_even_if_the_run_is_killed(tmp_path, monkeypatch)
     steps = []
 
     def die_at_seven(stage, done, total):
-        if stage.startswith("Training"):
+        if stage.code == "stage-training":
             steps.append(done)
             if done == 7:
                 raise KeyboardInterrupt
@@ -70,7 +70,7 @@ def test_a_finished_run_that_was_not_registered_takes_no_step_again(tmp_path):
     first, stages = train(rendered_source(), BRIEF, checkpoints=tmp_path), []
     again = train(rendered_source(), BRIEF, 0, lambda stage, *_: stages.append(stage), tmp_path)
     assert again.bundle.graph == first.bundle.graph
-    assert not any(stage.startswith("Training") for stage in stages)
+    assert not any(stage.code == "stage-training" for stage in stages)
     assert list(tmp_path.iterdir()) == [first.checkpoint]
 
 

@@ -81,7 +81,6 @@ def test_torch_and_onnx_runtime_agree(exported):
 
 
 @pytest.mark.parametrize("exported", ["default"], indirect=True)
-@pytest.mark.real_photos
 def test_torch_and_onnx_runtime_agree_on_real_photos(exported):
     network, preprocessing, _, graph = exported
     photos = sorted(needs.photos("pistachio/train").glob("*/*.jpg"))[::40]

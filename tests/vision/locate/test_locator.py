@@ -137,7 +137,6 @@ def test_frames_of_odd_shapes_hold_nothing(shape):
     assert locate(np.full((*shape, 3), 128, np.uint8)) == []
 
 
-@pytest.mark.real_photos
 def test_cards_and_graph_paper_in_real_photos_are_not_seeds():
     for path in find_photos([needs.photos("trays/cluttered")]):
         assert len(locate(read_photo(path))) == int(path.name.split("-")[1]), path.name
