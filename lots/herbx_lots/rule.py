@@ -3,7 +3,7 @@
 A lot at or above its limit passes at most `RISK` of the time, and one at or below it fails at most
 `RISK` of the time, however often it is looked at and whichever seeds a person chooses to review.
 That assumes randomly drawn seeds, correct reviews, and error rates that were measured on seeds
-like these. docs/lots.md gives the argument.
+like these. A screening claim has no such rates and never passes. docs/lots.md gives the argument.
 """
 
 import math
@@ -13,8 +13,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from herbx_protocol.lots import MAX_LIMIT, MIN_LIMIT, Decision, Outcome, Tally
-from herbx_protocol.verdicts import ErrorCounts
+from herbx_protocol.lots import CHECK_SEEDS, MAX_LIMIT, MIN_LIMIT, Decision, Outcome, Tally
+from herbx_protocol.verdicts import ErrorCounts, VerdictCounts
 
 RISK = 0.05
 MIN_SEEDS_PER_SACK = 10
@@ -24,6 +24,13 @@ _Bets = tuple[tuple[float, float], ...]
 _NEARLY_NONE: _Bets = ((0.001, 0.45), (0.25, 0.3), (0.5, 0.15), (0.7, 0.1))
 _FEWER: _Bets = ((0.15, 0.05), (0.5, 0.95))
 _MORE: _Bets = ((1.5, 0.2), (2.5, 0.4), (4, 0.3), (20, 0.1))
+_FAULTLESS = ErrorCounts(
+    of_authentic=VerdictCounts(authentic=CHECK_SEEDS),
+    of_counterfeit=VerdictCounts(counterfeit=CHECK_SEEDS),
+)
+"""A screening lot has no finding when a model with these rates would have passed it."""
+
+Settled = Literal["pass", "fail", "no-finding"]
 
 
 class _Test(NamedTuple):
@@ -64,45 +71,60 @@ def seed_cap(limit: float) -> int:
     return max(1000, round(40 / limit))
 
 
-def settle(tally: Tally, rates: ErrorCounts, limit: float) -> Literal["pass", "fail"] | None:
+def settle(
+    tally: Tally, rates: ErrorCounts, limit: float, screening: bool = False
+) -> Settled | None:
     """What the seeds alone prove, if anything."""
     seeds = tally.seeds
     if any(test.rules_out(limit, seeds) for test in _tests_to_fail(tally, rates)):
         return "fail"
-    if any(test.rules_out(limit, seeds) for test in _tests_to_pass(tally, rates, limit)):
-        return "pass"
+    to_pass = _tests_to_pass(tally, _FAULTLESS if screening else rates, limit)
+    if any(test.rules_out(limit, seeds) for test in to_pass):
+        return "no-finding" if screening else "pass"
     return None
 
 
 def decide(
-    tally: Tally, rates: ErrorCounts, limit: float, more_sacks: int = 0, closed: bool = False
+    tally: Tally,
+    rates: ErrorCounts,
+    limit: float,
+    more_sacks: int = 0,
+    closed: bool = False,
+    screening: bool = False,
 ) -> Decision:
     """The result so far and what to do next. A closed lot that is unsettled is inconclusive."""
-    settled = settle(tally, rates, limit)
+    settled = settle(tally, rates, limit, screening)
     outcome: Outcome
     more_seeds = 0
-    if settled == "fail" or (settled == "pass" and not more_sacks):
+    if settled == "fail" or (settled and not more_sacks):
         outcome = settled
     elif closed:
         outcome = "inconclusive"
-    elif settled == "pass":
+    elif settled:
         outcome = "more"
     else:
-        outcome, more_seeds = _next_step(tally, rates, limit)
+        outcome, more_seeds = _next_step(tally, rates, limit, screening)
         if outcome == "inconclusive" and more_sacks:
             outcome = "more"
     if outcome == "more":
         more_seeds = max(more_seeds, more_sacks * MIN_SEEDS_PER_SACK)
     low, high = _interval(tally, rates, limit)
-    judged = tally.seeds - tally.referred - tally.unfamiliar
+    share = None
+    if screening:
+        high = 1.0
+        if outcome == "fail":  # Short of that, a share of 0 would read as a clean lot.
+            share = max(low, (tally.confirmed + tally.flagged) / tally.seeds)
+    elif tally.seeds > tally.referred + tally.unfamiliar:
+        share = min(max(_likeliest_share(tally, rates), low), high)
     return Decision(
         outcome=outcome,
         tally=tally,
-        share=min(max(_likeliest_share(tally, rates), low), high) if judged else None,
+        share=share,
         low=low,
         high=high,
         more_seeds=more_seeds,
         more_sacks=more_sacks,
+        screening=screening,
     )
 
 
@@ -124,13 +146,15 @@ def _tests_to_pass(tally: Tally, rates: ErrorCounts, limit: float) -> tuple[_Tes
     """Each counts at least the counterfeits that its sign catches, whatever was reviewed.
 
     False alarms are never subtracted: a lot with fewer of them than usual would gain by it.
+    The counterfeits may all be of the rival that is hardest to catch. The lowest of the rivals'
+    bounds is below that one's own, so taking it spends no more risk.
     """
     # False alarms alone exceed a tight limit, so there the risk is better spent on review.
     by_review = RISK * (0.9 if limit < 0.04 else 0.1)
     by_flags = RISK - by_review
-    fakes = rates.of_counterfeit
-    flagged = _at_least(fakes.counterfeit, fakes.total, by_flags / 4)
-    stopped = _at_least(fakes.counterfeit + fakes.refer, fakes.total, by_review / 4)
+    kinds = (rates.of_counterfeit, *rates.rated_rivals.values())
+    flagged = min(_at_least(of.counterfeit, of.total, by_flags / 4) for of in kinds)
+    stopped = min(_at_least(of.counterfeit + of.refer, of.total, by_review / 4) for of in kinds)
     # More referrals than authentic seeds explain would hide counterfeits from the flags.
     excess = max(0, tally.referred - _usual_referrals(tally, rates))
     suspect = tally.confirmed + tally.flagged + tally.unfamiliar + excess
@@ -207,17 +231,20 @@ def _likeliest_share(tally: Tally, rates: ErrorCounts) -> float:
     return _last_share(lambda p: sum(n * (f - g) / (g + p * (f - g)) for n, g, f in groups) > 0)
 
 
-def _next_step(tally: Tally, rates: ErrorCounts, limit: float) -> tuple[Outcome, int]:
+def _next_step(
+    tally: Tally, rates: ErrorCounts, limit: float, screening: bool
+) -> tuple[Outcome, int]:
     """Ask for a review when it could settle the lot now, or when more seeds alone will not."""
     upheld = tally.model_copy(update={"flagged": 0, "confirmed": tally.confirmed + tally.flagged})
-    if settle(_cleared(tally), rates, limit) or settle(upheld, rates, limit):
+    reviews = (_cleared(tally), upheld)
+    if tally.mostly_unfamiliar or any(settle(each, rates, limit, screening) for each in reviews):
         return "review", 0
     room = seed_cap(limit) - tally.seeds
     if room <= 0:
         return "inconclusive", 0
     more = 10
     while more < room:
-        if settle(_scaled(tally, tally.seeds + more), rates, limit):
+        if settle(_scaled(tally, tally.seeds + more), rates, limit, screening):
             return "more", more
         more += 10 * (1 + more // 100)
     return ("review", 0) if tally.pending else ("more", room)

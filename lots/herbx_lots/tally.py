@@ -2,9 +2,9 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from herbx_lots.rule import decide, sacks_to_sample, thin_sacks
 from herbx_protocol.lots import Finding, LotDetails, LotRecord, LotTray, SeedRef, Tally
@@ -30,17 +30,29 @@ class LotSeed(NamedTuple):
         return self.finding is None and self.prediction.verdict != "authentic"
 
 
+def model_fields(ref: ModelRef, manifest: Manifest) -> dict[str, Any]:
+    """The fields of a `LotRecord` that follow from its model and `ref.claim`, with `model`."""
+    name = manifest.claim_named(ref.claim)
+    claim = manifest.claim(name)
+    return {
+        "model": ref,
+        "bundle_rates": claim.counts,
+        "same_lot": manifest.same_lot,
+        "screening": claim.screening,
+        "rivals": tuple(each for each in manifest.classes if each != name),
+    }
+
+
 def new_lot(details: LotDetails, model: ModelRef, manifest: Manifest, now: datetime) -> LotRecord:
-    sacks = sacks_to_sample(details.sacks)
-    decision = decide(Tally(), manifest.held_out.counts, details.limit, sacks)
+    sacks, of_model = sacks_to_sample(details.sacks), model_fields(model, manifest)
+    rates, screening = of_model["bundle_rates"], of_model["screening"]
+    decision = decide(Tally(), rates, details.limit, sacks, screening=screening)
     return LotRecord(
         **dict(details),
+        **of_model,
         id=uuid.uuid4().hex,
         revision=0,
         opened_at=now,
-        model=model,
-        bundle_rates=manifest.held_out.counts,
-        same_lot=manifest.same_lot,
         sacks_to_sample=sacks,
         decision=decision,
         unaided=decision,
@@ -57,17 +69,28 @@ def seeds_of(lot: LotRecord, trays: Sequence[TrayRecord]) -> Iterator[LotSeed]:
 
 def judged(lot: LotRecord, trays: Sequence[TrayRecord]) -> LotRecord:
     """The lot's next revision, made up of `trays` and decided both ways."""
+    seeds = list(seeds_of(lot, trays))
     counts = Counter(
-        (seed.tray.sack or 1, group_of(seed.prediction), seed.finding)
-        for seed in seeds_of(lot, trays)
+        (seed.tray.sack or 1, group_of(seed.prediction), seed.finding) for seed in seeds
     )
+    standing = (seed.prediction for seed in seeds if seed.finding in (None, "counterfeit"))
     counted = tuple(LotTray(id=tray.id, sack=tray.sack or 1) for tray in trays)
-    return decided(lot.model_copy(update={"trays": counted}), counts)
+    return decided(lot.model_copy(update={"trays": counted}), counts, recognised_in(standing))
 
 
-def decided(lot: LotRecord, counts: Counts) -> LotRecord:
-    """Like `judged`, from the counts alone."""
+def recognised_in(predictions: Iterable[Prediction]) -> Counter[str]:
+    """The flagged ones, by the class that they were recognised as."""
+    return Counter(each.label for each in predictions if each.verdict == "counterfeit")
+
+
+def decided(
+    lot: LotRecord, counts: Counts, recognised: Mapping[str, int] | None = None
+) -> LotRecord:
+    """Like `judged`, from the counts alone. Without `recognised`, the lot keeps its own."""
     changes: dict[str, object] = {"revision": lot.revision + 1}
+    if recognised is not None:
+        ranked = sorted(recognised.items(), key=lambda each: (-each[1], each[0]))
+        changes["recognised"] = {name: count for name, count in ranked if count}
     reviewed = any(finding for _, _, finding in counts)
     for way in ("unaided", "decision") if reviewed else ("unaided",):
         by_group, by_sack = Counter[str](), Counter[int]()
@@ -78,7 +101,8 @@ def decided(lot: LotRecord, counts: Counts) -> LotRecord:
         tally = Tally(**by_group)
         thin = thin_sacks(by_sack)
         more_sacks = max(0, lot.sacks_to_sample - len(by_sack) + len(thin))
-        decision = decide(tally, lot.rates, lot.limit, more_sacks, lot.closed_at is not None)
+        closed = lot.closed_at is not None
+        decision = decide(tally, lot.rates, lot.limit, more_sacks, closed, lot.screening)
         changes[way] = decision.model_copy(update={"thin_sacks": tuple(thin)})
     return lot.model_copy(update={"decision": changes["unaided"]} | changes)
 

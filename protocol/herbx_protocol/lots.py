@@ -3,19 +3,29 @@
 import unicodedata
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, BeforeValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import (
+    AwareDatetime,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
 
 from herbx_base.phrases import phrase
 from herbx_protocol.message import Id, Message, Name, Versioned
 from herbx_protocol.trays import ModelRef
 from herbx_protocol.verdicts import ErrorCounts, Verdict
 
+LOT_FORMAT = 2
+"""Only a screening lot is written in it, since an older reader might let that one pass."""
 MIN_LIMIT = 0.001
 MAX_LIMIT = 0.5
 CHECK_SEEDS = 80
 """Of each kind, before a station check takes the place of the bundle's rates."""
 
-Outcome = Literal["pass", "fail", "review", "more", "inconclusive"]
+Outcome = Literal["pass", "fail", "review", "more", "inconclusive", "no-finding"]
+"""`no-finding` is the best that a screening claim gives. It is no Pass."""
 Finding = Literal["authentic", "counterfeit", "not-a-seed"]
 """What a person saw. An object that is not a seed leaves the count."""
 
@@ -46,7 +56,7 @@ class LotDetails(Message):
     """The lot's number on its papers."""
     supplier: Typed
     claim: Typed
-    """The species on the label: a model's name or its authentic class."""
+    """The species on the label: a class that a model can claim, or that model's name."""
     sacks: int = Field(ge=1, le=100_000)
     inspector: Typed
     limit: float = Field(ge=MIN_LIMIT, le=MAX_LIMIT)
@@ -112,12 +122,17 @@ class Tally(Message):
     def seeds(self) -> int:
         return self.authentic + self.pending + self.cleared + self.confirmed
 
+    @property
+    def mostly_unfamiliar(self) -> bool:
+        """As a lot is of a herb that the model never saw. More of it would teach nothing."""
+        return self.unfamiliar >= max(3, 0.75 * self.seeds)
+
 
 class Decision(Message):
     outcome: Outcome
     tally: Tally
     share: float | None
-    """The estimated counterfeit share. None while every seed is referred, or there is none."""
+    """The estimated counterfeit share. None with no judged piece, or in screening until a fail."""
     low: float
     high: float
     """Each end holds with 95% confidence, however often the lot was looked at."""
@@ -127,6 +142,8 @@ class Decision(Message):
     """How many more sacks must be sampled before the lot can pass."""
     thin_sacks: tuple[PositiveInt, ...] = ()
     """Opened, but they gave too few seeds to count as sampled."""
+    screening: bool = False
+    """Nobody knows how many counterfeits the model misses, so `high` is 1."""
 
 
 class StationCheck(Message):
@@ -144,6 +161,7 @@ class LotRecord(LotDetails, Versioned):
 
     called = phrase("called-lot-record")
 
+    format: PositiveInt = LOT_FORMAT
     id: Id
     revision: NonNegativeInt
     """Rises with each change."""
@@ -157,12 +175,18 @@ class LotRecord(LotDetails, Versioned):
     """From the manifest: the model's verdicts on held-out seeds."""
     same_lot: bool = False
     """The bundle's rates were measured on seeds of its training lots, so they are optimistic."""
+    screening: bool = False
+    """The claim's error rates are not known, so the lot cannot pass. No check changes that."""
+    rivals: tuple[Name, ...] = ()
+    """The model's other classes. Empty too in a lot that an earlier release opened."""
     check: StationCheck | None = None
     """The finished station check, whose counts replace `bundle_rates`. None if there was none."""
     sacks_to_sample: PositiveInt
     trays: tuple[LotTray, ...] = ()
     """The trays that count, in order. One that names this lot but is not here was cut short."""
     amendments: tuple[Amendment, ...] = ()
+    recognised: dict[Name, PositiveInt] = Field(default_factory=dict)
+    """The flagged pieces that no review overruled, by the class that they were recognised as."""
     decision: Decision
     """The result that holds: with the amendments."""
     unaided: Decision
@@ -170,4 +194,15 @@ class LotRecord(LotDetails, Versioned):
 
     @property
     def rates(self) -> ErrorCounts:
-        return self.check.counts if self.check else self.bundle_rates
+        """A check may have been shown only the easiest of several rivals, so theirs still hold."""
+        if not self.check:
+            return self.bundle_rates
+        if len(self.bundle_rates.by_rival) < 2:
+            return self.check.counts
+        by_rival = self.bundle_rates.by_rival | self.check.counts.rated_rivals
+        return self.check.counts.model_copy(update={"by_rival": by_rival})
+
+    @model_validator(mode="after")
+    def _take_oldest_format(self) -> "LotRecord":
+        object.__setattr__(self, "format", LOT_FORMAT if self.screening else 1)
+        return self

@@ -5,6 +5,7 @@ literal texts. A phrase or an error is put into words where it is shown: `{{ it 
 line, and `{{ it|sentences }}` on its own. Text and values are all escaped.
 """
 
+import base64
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from pathlib import Path
@@ -78,9 +79,13 @@ def _environment(loader: jinja2.BaseLoader, language: Language) -> jinja2.Enviro
     environment.install_gettext_callables(gettext, ngettext)
     environment.globals["language"] = language
     environment.filters.update(
-        percent=_percent, time=_time, thousands="{:,}".format, sentences=sentences
+        percent=_percent, time=_time, thousands="{:,}".format, sentences=sentences, jpeg=_data_url
     )
     return environment  # type: ignore[no-any-return]
+
+
+def _data_url(jpeg: bytes) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
 
 
 def _percent(share: float | None, digits: int = 1) -> str:

@@ -1,6 +1,5 @@
 """The report as one printable page, which runs no script and fetches nothing."""
 
-import base64
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -46,8 +45,4 @@ def render_page(report: "Report", language: Language) -> str:
 @cache
 def _pages() -> Pages:
     names = {"words": wording, "rule": rule, "NOT_STATED": NOT_STATED}
-    return Pages("herbx_lots.report", ".", names, filters={"jpeg": _data_url})
-
-
-def _data_url(jpeg: bytes) -> str:
-    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
+    return Pages("herbx_lots.report", ".", names)

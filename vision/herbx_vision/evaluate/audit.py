@@ -67,7 +67,11 @@ class Audit(Message):
 
 
 def audit(
-    model: Model, cutouts: Sequence[Cutout], boxes: Sequence[Box], truths: Sequence[str]
+    model: Model,
+    cutouts: Sequence[Cutout],
+    boxes: Sequence[Box],
+    truths: Sequence[str],
+    sources: Sequence[tuple[str, str]] | None = None,
 ) -> Audit:
     if not truths:
         raise RefusedError("audit-has-no-seeds")

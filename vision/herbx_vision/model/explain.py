@@ -1,4 +1,4 @@
-"""Pictures of where on a seed the model looked.
+"""Pictures of where on a piece the model looked, and of what it was compared with.
 
 Occlusion and LIME use the settings of the RGB-GE paper, section 2.6. Both hide pixels with black,
 which is what the model sees around every seed.
@@ -12,22 +12,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from herbx_base.errors import RefusedError
+from herbx_protocol.manifest import Manifest
 from herbx_vision.arrays import Floats, Pixels
-from herbx_vision.model.inference import Model
+from herbx_vision.model.inference import Model, Neighbours
 from herbx_vision.model.inputs import grey_and_edges, to_input, to_window
 from herbx_vision.photo.cutouts import Cutout, resize
+from herbx_vision.photo.reading import decode_photo
 
-View = Literal["rgb", "grey", "edge", "grad-cam++", "grad-cam", "occlusion", "lime"]
+View = Literal["rgb", "grey", "edge", "grad-cam++", "grad-cam", "occlusion", "lime", "references"]
 VIEWS: tuple[View, ...] = get_args(View)
 
 Score = Callable[[Pixels], Floats]
 """From a batch of inputs to each one's probability of the class being explained."""
 
-_SIDE_PX = 256
+_SIDE_PX, _GAP_PX = 256, 4
 _PATCH_PX, _STRIDE_PX = 16, 8
 _SEGMENTS, _COMPACTNESS, _SIGMA, _SAMPLES = 150, 10, 1, 250
 _KERNEL_WIDTH = 0.25
 _BATCH = 32
+
+
+def views_of(manifest: Manifest) -> tuple[View, ...]:
+    """Every view that a bundle can draw. Only a library keeps reference pieces."""
+    return tuple(view for view in VIEWS if view != "references" or manifest.is_library)
 
 
 def explain(view: View, cutout: Cutout, heatmap: Floats, model: Model | None) -> Pixels:
@@ -41,6 +48,10 @@ def explain(view: View, cutout: Cutout, heatmap: Floats, model: Model | None) ->
         return overlay(cutout, heatmap)
     if model is None:
         raise RefusedError("view-needs-model", view=view)
+    if view not in views_of(model.manifest):
+        raise RefusedError("view-needs-library", model=model.manifest.name)
+    if view == "references":
+        return beside_references(cutout, model.neighbours(cutout))
     preprocessing = model.manifest.preprocessing
     image = to_input(cutout, preprocessing)
     if view == "grad-cam":
@@ -57,6 +68,19 @@ def explain(view: View, cutout: Cutout, heatmap: Floats, model: Model | None) ->
         rgb = to_input(cutout, preprocessing.model_copy(update={"channels": "rgb"}))
         heat = lime(image, superpixels(rgb), score)
     return overlay(cutout, to_window(heat, cutout, preprocessing))
+
+
+def beside_references(cutout: Cutout, neighbours: list[Neighbours]) -> Pixels:
+    """The piece, and on its right two rows: the claim's pieces above, and its rival's below."""
+    side, step = _SIDE_PX // 2 - _GAP_PX // 2, _SIDE_PX // 2 + _GAP_PX // 2
+    across = max(len(each.jpegs) for each in neighbours)
+    picture = np.full((_SIDE_PX, _SIDE_PX + across * step, 3), 255, np.uint8)
+    picture[:, :_SIDE_PX] = resize(cutout.rgb, _SIDE_PX)
+    for row, each in enumerate(neighbours):
+        for column, jpeg in enumerate(each.jpegs):
+            cell = picture[row * step :, _SIDE_PX + _GAP_PX + column * step :]
+            cell[:side, :side] = resize(decode_photo(jpeg), side)
+    return picture
 
 
 def overlay(cutout: Cutout, heatmap: Floats, side_px: int = _SIDE_PX) -> Pixels:

@@ -1,0 +1,59 @@
+"""A model's mistakes, and the labels that are probably wrong, as pictures with their names."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Literal, NamedTuple
+
+from herbx_base.phrases import Phrase
+from herbx_base.translation import Language
+from herbx_base.web.pages import Pages
+from herbx_protocol.verdicts import Prediction, Verdict
+
+MAX_PICTURED = 300
+"""Of each kind. The rest are listed by name."""
+_SURE = 0.99
+
+Kind = Literal["mistake", "suspect"]
+"""A wrong verdict or class, or a label that is probably wrong."""
+
+
+class Mistake(NamedTuple):
+    name: str
+    """The piece's file, or whatever else finds it again."""
+    jpeg: bytes
+    """Empty if there is no picture."""
+    truth: str
+    """The class that it is labelled as."""
+    label: str
+    """The class that the model takes it for."""
+    probability: float
+    """Of `label`."""
+    verdict: Verdict | None
+    """None for a training piece, which gets none."""
+    kind: Kind
+
+
+def kind_of(prediction: Prediction, truth: str, claim: str, classes: Sequence[str]) -> Kind | None:
+    """None if a labelled piece, judged under `claim`, was got right or was rightly referred.
+
+    A label is suspect when the model knows its class, and is still sure of another one.
+    """
+    wrong = prediction.verdict == ("counterfeit" if truth == claim else "authentic")
+    if truth not in classes or prediction.label == truth:
+        return "mistake" if wrong else None
+    sure = prediction.verdict != "refer" and prediction.probabilities[prediction.label] >= _SURE
+    return "suspect" if sure else "mistake"
+
+
+def mistakes_page(title: str | Phrase, mistakes: Sequence[Mistake], language: Language) -> bytes:
+    """One HTML page, the surest first, which runs no script and fetches nothing."""
+    ranked = sorted(mistakes, key=lambda each: -each.probability)
+    page = _pages().render(
+        "mistakes.html", language, title=title, mistakes=ranked, most=MAX_PICTURED
+    )
+    return page.encode(errors="replace")  # A file's name need not be valid Unicode.
+
+
+@cache
+def _pages() -> Pages:
+    return Pages("herbx_vision.evaluate", ".")
