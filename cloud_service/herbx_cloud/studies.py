@@ -20,6 +20,7 @@ from herbx_cloud.labelling.pool.freezing import freeze
 from herbx_cloud.labelling.pool.importing import import_folder
 from herbx_cloud.labelling.pool.pools import Pool
 from herbx_protocol.names import checked_name
+from herbx_store.snapshots import Snapshot
 from herbx_store.store import Store
 from herbx_trainer.study.driver import Study
 from herbx_trainer.study.preset import Preset
@@ -45,15 +46,18 @@ def plan_study(
     with tempfile.TemporaryDirectory() as scratch, closing(Store.in_folder(Path(scratch))) as store:
         classes = dict.fromkeys(name for each in inside for name in each.classes)
         pool = Pool.declare(store, classes, authentic, synthetic=synthetic)
+        if len(pool.classes) < 2:
+            raise RefusedError("study-needs-counterfeit", name=pool.authentic)
         others = {
             name: _photos(pool, [each])
             for name, each in zip(_names(external), outside, strict=True)
         }
         for path in internal:
             conflicts = import_folder(store, path, authentic, report=report).conflicts
-        snapshot = freeze(pool)
+        snapshot = freeze(pool, least_tested=1)
         if lacking := set(pool.classes) - set(snapshot.classes):
             raise RefusedError("study-class-without-seeds", name=min(lacking))
+        _check_split(snapshot)
 
         whole, notes = read_sets(INTERNAL, _photos(pool, inside), [] if others else cameras, report)
         notes += [f"left out: {conflict}" for conflict in conflicts]
@@ -98,6 +102,17 @@ def log_run(cloud: Cloud, study: Study, run: Run) -> None:
             place | run.recipe.parameters(),
             metrics | run.cost._asdict(),
         )
+
+
+def _check_split(snapshot: Snapshot) -> None:
+    """Every class is learned, and the authentic one and a counterfeit are tested."""
+    learned, tested = (
+        {each.label for each in snapshot.examples if each.split == side}
+        for side in ("train", "test")
+    )
+    if learned != set(snapshot.classes) or snapshot.authentic not in tested or len(tested) < 2:
+        lacking = sorted(set(snapshot.classes) - (learned & tested))
+        raise RefusedError("study-class-unsplittable", classes=lacking)
 
 
 def _photos(pool: Pool, folders: Sequence[LabelledFolder]) -> list[LabelledPhoto]:

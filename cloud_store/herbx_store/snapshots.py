@@ -25,7 +25,8 @@ from herbx_protocol.verdicts import Box
 from herbx_store.objects import FolderObjects, MissingObjectError, Objects
 from herbx_store.packs import Place, read_place
 
-SNAPSHOT_FORMAT = 1
+SNAPSHOT_FORMAT = 2
+"""Only a snapshot with no authentic class is written in format 2."""
 
 Split = Literal["train", "test"]
 
@@ -52,7 +53,8 @@ class Example(NamedTuple):
 class Snapshot:
     name: str
     classes: tuple[str, ...]
-    authentic: str
+    authentic: str | None
+    """None in a library, whose every class can be claimed."""
     synthetic: bool
     same_lot: bool
     """Some test seeds may share a lot with training seeds, so scores on them are optimistic."""
@@ -115,7 +117,8 @@ class Snapshot:
 
     def _header(self) -> dict[str, object]:
         fields = ("name", "classes", "authentic", "synthetic", "same_lot")
-        return {"format": SNAPSHOT_FORMAT} | {field: getattr(self, field) for field in fields}
+        number = SNAPSHOT_FORMAT if self.authentic is None else 1
+        return {"format": number} | {field: getattr(self, field) for field in fields}
 
 
 class _PackCache:

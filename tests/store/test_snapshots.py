@@ -56,7 +56,7 @@ def test_a_changed_snapshot_is_refused(snapshot, tmp_path, spoil):
 
 def test_a_later_releases_snapshot_is_not_called_damaged(snapshot, tmp_path):
     (path,) = (tmp_path / "snapshots").iterdir()
-    path.write_bytes(gzip.compress(b'{"format": 2}\nanything'))
+    path.write_bytes(gzip.compress(b'{"format": 3}\nanything'))
     with pytest.raises(NewerFormatError, match="upgrade"):
         Snapshot.open(snapshot.objects, snapshot.sha256)
 

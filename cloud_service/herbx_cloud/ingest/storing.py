@@ -184,6 +184,7 @@ def _add_record_rows(rows: _Rows, arrival: _Arrival, received_at: datetime) -> N
         | record.model_dump(include={"sequence", "captured_at", "latency_ms"})
         | {
             "lot_id": record.lot,
+            "claim": record.model.claim,
             "synthetic": record.model.synthetic,
             "specimen_count": header.total,
             "record": packet.fields | {"specimens": []},

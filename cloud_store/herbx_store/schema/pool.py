@@ -19,10 +19,25 @@ pools = Table(
     "pools",
     metadata,
     Column("name", Text, primary_key=True),  # The model's, as in `trays.model_name`.
-    Column("classes", JSON, nullable=False),
-    Column("authentic", Text, nullable=False),
+    Column("classes", JSON, nullable=False),  # Each under its first name: see `class_changes`.
+    Column("authentic", Text),  # Null in a library, whose every class can be claimed.
     Column("synthetic", Boolean, nullable=False),
     Column("splits_revision", Integer, nullable=False),  # Rises with each write to `splits`.
+)
+
+# Never deleted. Labels keep the names that they were written with, and are read through these.
+class_changes = Table(
+    "class_changes",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("pool", Text, nullable=False),
+    Column("kind", Text, nullable=False),  # add, rename, merge or drop
+    Column("name", Text, nullable=False),
+    Column("target", Text),  # The new name, or the class merged into.
+    Column("author", Text, nullable=False),
+    Column("created_at", Moment, nullable=False),
+    Column("undone_by", Text),
+    Column("undone_at", Moment),
 )
 
 # What an imported photo has beyond its row in `trays`.

@@ -52,6 +52,7 @@ trays = Table(
     Column("synthetic", Boolean, nullable=False, default=False),
     Column("specimen_count", Integer, nullable=False),
     Column("record", JSON),  # The `TrayRecord` as sent, with `specimens` emptied.
+    Column("claim", Text),  # What a library's verdicts were relative to, in its spelling.
     Index(None, "device_id", "received_at"),
     Index(None, "model_name", "received_at"),
 )

@@ -47,6 +47,7 @@ def import_(
         "unreadable": list(map(str, done.unreadable)),
         "errors": list(map(error_json, done.unreadable)),
         "conflicts": list(map(str, done.conflicts)),
+        "notes": list(map(str, done.notes)),
     }
     say(
         as_json,

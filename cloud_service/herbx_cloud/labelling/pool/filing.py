@@ -32,7 +32,7 @@ class Filing:
 
     def __init__(self, pool: Pool, folder: LabelledFolder, report: Progress) -> None:
         self._pool = pool
-        self._classes = {name: pool.class_named(name) for name in folder.classes}
+        self._classes = {name: pool.names.spelled(name) or name for name in folder.classes}
         self.files: dict[str, list[LabelledPhoto]] = {}
         """By tray id, each file that has those bytes."""
         self.crops: dict[str, str] = {}
@@ -50,9 +50,13 @@ class Filing:
                     self.crops[sha256] = tray_id
             report(phrase("stage-listing"), done, len(folder.photos))
 
-    def classes(self, tray_id: str) -> list[str]:
-        """Sorted, and in the pool's spelling. More than one is a conflict."""
+    def labels(self, tray_id: str) -> list[str]:
+        """Its class folders' names, sorted and in the pool's spelling."""
         return sorted({self._classes[photo.label] for photo in self.files[tray_id]})
+
+    def classes(self, tray_id: str) -> list[str]:
+        """What its labels mean today, sorted. More than one is a conflict."""
+        return sorted(set(map(self._pool.names.today, self.labels(tray_id))))
 
     def whereabouts(self, tray_id: str) -> Whereabouts:
         photo = min(self.files[tray_id], key=lambda photo: photo.lot is None)

@@ -11,6 +11,7 @@ from herbx_cloud.labelling.pool.pools import Pool
 from herbx_cloud.labelling.pool.splits import BY_PHOTO, Splits, assign
 from herbx_cloud.labelling.pool.survey import LOT_NAME, NAMED_TRAYS, Survey, survey
 from herbx_protocol.lots import folded
+from herbx_protocol.verdicts import MIN_RATED
 from herbx_store.schema.pool import pools, splits
 from herbx_store.schema.records import trays
 from herbx_store.snapshots import Example, Snapshot, Split
@@ -26,21 +27,21 @@ class Draft(NamedTuple):
     survey: Survey
 
 
-def freeze(pool: Pool) -> Snapshot:
-    """Raises `RefusedError`, and decides nothing, unless there is enough to train and test on."""
+def freeze(pool: Pool, least_tested: int = MIN_RATED) -> Snapshot:
+    """Raises `RefusedError`, and decides nothing, unless there is something to train on."""
     while True:
         revision, earlier = stored_splits(pool)
-        snapshot, decided, _ = draft(pool, earlier)
+        snapshot, decided, _ = draft(pool, earlier, least_tested)
         _check_usable(snapshot)
         if _store_splits(pool, revision, earlier, decided):
             snapshot.save()
             return snapshot.nearby()
 
 
-def draft(pool: Pool, earlier: Splits | None = None) -> Draft:
+def draft(pool: Pool, earlier: Splits | None = None, least_tested: int = MIN_RATED) -> Draft:
     """Changes nothing."""
     found = survey(pool)
-    decided = assign(found.sources, earlier or stored_splits(pool)[1])
+    decided = assign(found.sources, earlier or stored_splits(pool)[1], least_tested)
     examples = []
     for source in found.sources:
         seeds = found.seeds.get(source.id, [])
@@ -75,7 +76,8 @@ def lot_of(example: Example) -> str | None:
 
 def new_labels(pool: Pool, since: str) -> int:
     """How many seeds a snapshot would now hold that snapshot `since` lacks or labels otherwise."""
-    old = {each.specimen: each.label for each in Snapshot.open(pool.store.objects, since).examples}
+    examples = Snapshot.open(pool.store.objects, since).examples
+    old = {each.specimen: pool.names.today(each.label) for each in examples}
     return sum(old.get(each.specimen) != each.label for each in draft(pool).snapshot.examples)
 
 
@@ -127,13 +129,8 @@ def _store_splits(pool: Pool, revision: int, earlier: Splits, decided: Splits) -
 
 
 def _check_usable(snapshot: Snapshot) -> None:
-    present = {(each.label, each.split) for each in snapshot.examples}
-    for label in (snapshot.authentic, *snapshot.classes):
-        if (label, "train") not in present:
-            raise RefusedError("pool-class-untrainable", pool=snapshot.name, name=label)
-    if len(snapshot.classes) < 2:
-        raise RefusedError("pool-without-counterfeits", pool=snapshot.name)
-    tested = {label for label, split in present if split == "test"}
-    if snapshot.authentic not in tested or len(tested) < 2:
-        lacking = [label for label in snapshot.classes if label not in tested]
-        raise RefusedError("pool-class-untestable", pool=snapshot.name, classes=lacking)
+    learned = {each.label for each in snapshot.examples if each.split == "train"}
+    if snapshot.authentic is not None and snapshot.authentic not in learned:
+        raise RefusedError("pool-class-untrainable", pool=snapshot.name, name=snapshot.authentic)
+    if not learned:
+        raise RefusedError("pool-untrainable", pool=snapshot.name)

@@ -31,6 +31,7 @@ from herbx_cloud.labelling.pool.listing import list_specimens
 from herbx_cloud.labelling.pool.pools import Pool
 from herbx_cloud.labelling.pool.survey import conflicts
 from herbx_cloud.labelling.pool.truth import Label, Opinion
+from herbx_protocol.lots import folded
 from herbx_protocol.verdicts import Box
 from herbx_store.packs import write_pack
 from herbx_store.schema.base import now
@@ -55,6 +56,8 @@ class Imported:
     """Each names its photo."""
     seedless: list[str] = field(default_factory=list)
     conflicts: list[Phrase] = field(default_factory=list)
+    notes: list[Phrase] = field(default_factory=list)
+    """One for each class folder whose class has been renamed, merged or dropped."""
 
     def warnings(self, language: Language = "en") -> list[str]:
         """A line each, for a terminal."""
@@ -62,6 +65,7 @@ class Imported:
             *(phrase("pool-skipped-unreadable", cause=cause) for cause in self.unreadable),
             *(phrase("pool-skipped-seedless", path=path) for path in self.seedless),
             *(phrase("pool-left-out", conflict=conflict) for conflict in self.conflicts),
+            *self.notes,
         ]
         return [each.line(language) for each in said]
 
@@ -82,15 +86,38 @@ def import_folder(
 ) -> Imported:
     """Raises `RefusedError`, before any photo is read, if the folder does not suit the pool."""
     folder = LabelledFolder.read(path)
-    pool = Pool.declare(store, folder.classes, authentic, name, synthetic or folder.synthetic)
+    _check_depth(store, folder, authentic if name is None else name)
+    author = f"folder {path_text(path.resolve())}"
+    synthetic = synthetic or folder.synthetic
+    pool = Pool.declare(store, folder.classes, authentic, name, synthetic, author)
     filing = Filing(pool, folder, report)
-    job = _Import(pool, filing, f"folder {path_text(path.resolve())}", report)
+    job = _Import(pool, filing, author, report)
+    job.result.notes = list(_changed_classes(pool, folder))
     job.relabel_own_crops()
     job.refile_known()
     job.add_new()
     compare_new(pool, report)
     job.result.conflicts = conflicts(pool, filing.files)
     return job.result
+
+
+def _check_depth(store: Store, folder: LabelledFolder, name: str | None) -> None:
+    """The folder above the right one would give every photo one new class, with classes as lots."""
+    try:
+        pool = Pool.open(store, name)
+    except RefusedError:
+        return  # `Pool.declare` starts one, or says why not.
+    for label, lot in sorted({(each.label, each.lot) for each in folder.photos if each.lot}):
+        if pool.names.spelled(lot) and not pool.names.spelled(label):
+            raise RefusedError("pool-folder-too-high", name=lot, folder=folder.path / label)
+
+
+def _changed_classes(pool: Pool, folder: LabelledFolder) -> Iterator[Phrase]:
+    for name in folder.classes:
+        if (today := pool.names.today(name)) in pool.names.dropped:
+            yield phrase("pool-class-dropped", pool=pool.name, name=today)
+        elif folded(today) != folded(name):
+            yield phrase("pool-class-former", name=name, today=today)
 
 
 class _Import:
@@ -119,7 +146,8 @@ class _Import:
         }
         new = []
         for file_id, tray, position in own:
-            if (filed := self._filing.classes(file_id)) != now_said[specimen_id(tray, position)]:
+            if self._filing.classes(file_id) != now_said[specimen_id(tray, position)]:
+                filed = self._filing.labels(file_id)
                 new += [Label("specimen", tray, position, label) for label in filed]
         with self._pool.store.write() as connection:
             self._record(connection, new)
@@ -209,7 +237,7 @@ class _Import:
             connection.execute(update(trays).filter_by(id=photo), lots)
 
     def _photo_labels(self, tray_id: str) -> list[Label]:
-        return [Label("photo", tray_id, None, each) for each in self._filing.classes(tray_id)]
+        return [Label("photo", tray_id, None, each) for each in self._filing.labels(tray_id)]
 
     def _said_here(self, said: Sequence[Opinion]) -> list[str]:
         return sorted({each.label for each in said if each.author == self._author})

@@ -156,7 +156,7 @@ def history(pool: Pool, specimen: str) -> list[LabelEntry]:
 
 
 def opinions(pool: Pool, targets: Collection[str] | None = None) -> Opinions:
-    """The labels that stand on some trays and lots, or on all."""
+    """The labels that stand on some trays and lots, or on all, under today's class names."""
     query = (
         select(labels.c.target, labels.c.position, label_batches.c.author)
         .add_columns(*labels.c["batch_id", "scope", "label", "share", "random_pick"])
@@ -169,10 +169,11 @@ def opinions(pool: Pool, targets: Collection[str] | None = None) -> Opinions:
     else:
         queries = [query.where(labels.c.target.in_(some)) for some in in_chunks(targets)]
     found: Opinions = defaultdict(list)
+    today = pool.names.today
     with pool.store.read() as connection:
         for each in queries:
-            for target, position, *opinion in connection.execute(each):
-                found[target, position].append(Opinion(*opinion))
+            for target, position, author, batch, scope, label, *rest in connection.execute(each):
+                found[target, position].append(Opinion(author, batch, scope, today(label), *rest))
     return {key: standing(said) for key, said in found.items()}
 
 

@@ -55,7 +55,7 @@ class SpecimenRow(NamedTuple):
 
 class Status(NamedTuple):
     name: str
-    authentic: str
+    authentic: str | None
     synthetic: bool
     specimens: int
     labelled: dict[str, dict[str, int]]

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from herbx_protocol.verdicts import MIN_RATED
+
 TEST_SHARE = 0.2
 MIN_LOTS = 4
 """A class with fewer lots is split by photo, and a site with fewer is owed no test lot."""
@@ -23,6 +25,8 @@ class Source(NamedTuple):
     labelled: bool
     unbiased: Mapping[str, int]
     """By class, its seeds that could be tested on."""
+    camera: str | None = None
+    """Which station's, and since which baseline. None for an imported photo."""
 
 
 class Splits(NamedTuple):
@@ -46,11 +50,12 @@ class _Unit:
         self.seeds.update(source.unbiased)
 
 
-def assign(sources: Sequence[Source], earlier: Splits) -> Splits:
+def assign(sources: Sequence[Source], earlier: Splits, least_tested: int = MIN_RATED) -> Splits:
     """The splits of the labelled sources and their lots.
 
     A source is left out if it could leak: it is a copy of a photo in another lot or on the other
-    side, or it has moved to a lot on the other side.
+    side, or it has moved to a lot on the other side. A class with fewer pieces than `least_tested`
+    is all trained on: testing every one of them could not give it a rate.
     """
     seen = _sides_seen(sources, earlier)
     lots: dict[str, _Unit] = {}
@@ -62,7 +67,12 @@ def assign(sources: Sequence[Source], earlier: Splits) -> Splits:
             if source.lot not in lots:
                 lots[source.lot] = _Unit(source.lot, earlier.lots.get(source.lot))
             lots[source.lot].add(source)
-    _settle_small_classes(list(lots.values()), loose, seen)
+    totals: Counter[str] = Counter()
+    for source in (*loose, *(each for lot in lots.values() for each in lot.members)):
+        totals.update(source.unbiased)
+    testable = sorted((n, label) for label, n in totals.items() if n >= least_tested)
+    to_test = {label: count for count, label in testable}
+    _settle_few_lots(list(lots.values()), loose, seen, to_test)
 
     whole = [lot for lot in lots.values() if lot.split != BY_PHOTO]
     loose += [each for lot in lots.values() if lot.split == BY_PHOTO for each in lot.members]
@@ -71,7 +81,11 @@ def assign(sources: Sequence[Source], earlier: Splits) -> Splits:
         if (key := source.photo_group) not in groups:
             groups[key] = _Unit(key, seen.get(key))
         groups[key].add(source)
-    _draw(whole, list(groups.values()))
+    units = sorted(
+        (*whole, *groups.values()), key=lambda unit: hashlib.sha256(unit.key.encode()).digest()
+    )
+    _keep_first_looks(units, earlier)
+    _draw(units, set(whole), to_test)
 
     return Splits(
         {key: str(lot.split) for key, lot in lots.items()},
@@ -123,7 +137,9 @@ def _one_lot_each(sources: Sequence[Source], earlier: Splits) -> list[Source]:
     return [each for each in ranked if home.setdefault(each.photo_group, each.lot) == each.lot]
 
 
-def _settle_small_classes(lots: list[_Unit], loose: list[Source], seen: dict[str, str]) -> None:
+def _settle_few_lots(
+    lots: list[_Unit], loose: list[Source], seen: dict[str, str], to_test: Mapping[str, int]
+) -> None:
     """Decide the new lots whose photos already have a side, or that must be split by photo."""
     for lot in lots:
         sides = {seen[each.photo_group] for each in lot.members if each.photo_group in seen}
@@ -135,20 +151,51 @@ def _settle_small_classes(lots: list[_Unit], loose: list[Source], seen: dict[str
         if seen.get(source.photo_group) == "test":
             tested.update(source.unbiased)
     for lot in lots:
-        short = (lot_counts[label] < MIN_LOTS and label not in tested for label in lot.seeds)
-        if lot.split is None and any(short):
+        untested = (label for label in lot.seeds if label in to_test and label not in tested)
+        if lot.split is None and any(lot_counts[label] < MIN_LOTS for label in untested):
             lot.split = BY_PHOTO
 
 
-def _draw(lots: list[_Unit], groups: list[_Unit]) -> None:
-    """Give every undecided unit a side: the rarest class chooses first, and each site before it."""
-    units = sorted((*lots, *groups), key=lambda unit: hashlib.sha256(unit.key.encode()).digest())
-    is_lot, fresh = set(lots), {unit for unit in units if unit.split is None}
-    totals: Counter[str] = Counter()
+def _keep_first_looks(units: list[_Unit], earlier: Splits) -> None:
+    """Train on what may be the only sight of a known class through a new camera.
+
+    That is a station's first lot or tray of the class. An import does not name its camera, so
+    there it is a photo that is the only new one of its class.
+    """
+    known: set[str] = set()
+    sights: dict[tuple[str | None, str], list[_Unit]] = defaultdict(list)
     for unit in units:
-        totals.update(unit.seeds)
-    for label in sorted(totals, key=lambda label: (totals[label], label)):
-        holding = [unit for unit in units if unit.seeds[label]]
+        for source in unit.members:
+            if source.id in earlier.sources:
+                known.update(source.unbiased)
+            for label in source.unbiased:
+                if source.camera or source.id not in earlier.sources:
+                    sights[source.camera, label].append(unit)
+    kept = []
+    for (camera, label), seen_in in sights.items():
+        undecided = [unit for unit in seen_in if unit.split is None]
+        first = all(unit.split != "train" for unit in seen_in) if camera else len(seen_in) == 1
+        if label in known and first:
+            kept += undecided[-1:]
+    for unit in kept:
+        unit.split = "train"
+
+
+def _draw(units: list[_Unit], is_lot: set[_Unit], to_test: Mapping[str, int]) -> None:
+    """Give every undecided unit a side: the rarest class chooses first, and each site before it."""
+    fresh = {unit for unit in units if unit.split is None}
+    with_rare = {unit for unit in fresh if unit.seeds.keys() - to_test.keys()}
+    by_class = defaultdict(list)
+    for unit in units:
+        for label in unit.seeds:
+            by_class[label].append(unit)
+    for label, total in to_test.items():
+        holding = by_class[label]
+        # A rare class's pieces are all learned, unless that would cost this one its test.
+        if 2 * len(spared := with_rare.intersection(holding)) <= len(holding):
+            fresh -= spared
+            for unit in spared:
+                unit.split = unit.split or "train"
         in_lots = [unit for unit in holding if unit in is_lot]
         by_site = defaultdict(list)
         for lot in in_lots:
@@ -159,7 +206,7 @@ def _draw(lots: list[_Unit], groups: list[_Unit]) -> None:
                 _ensure_one(of_site, label, fresh)
         _fill(in_lots, label)
         in_lots_seeds = sum(lot.seeds[label] for lot in in_lots)
-        if len(in_lots) < MIN_LOTS or 2 * in_lots_seeds < totals[label]:
+        if len(in_lots) < MIN_LOTS or 2 * in_lots_seeds < total:
             _fill([unit for unit in holding if unit not in is_lot], label)
         _ensure_one(in_lots if len(in_lots) >= MIN_LOTS else holding, label, fresh)
         for unit in holding:

@@ -19,6 +19,7 @@ from herbx_protocol.verdicts import Box
 from herbx_store.packs import Place
 from herbx_store.schema.pool import duplicates, labels, photos
 from herbx_store.schema.records import crops, lots, specimens, trays
+from herbx_store.schema.review import drift
 
 NAMED_TRAYS = trays.outerjoin(photos, photos.c.tray_id == trays.c.id).outerjoin(
     lots, lots.c.id == trays.c.lot_id
@@ -46,13 +47,17 @@ class _Tray(NamedTuple):
     face_key: str | None
     path: str | None
     compared: bool | None
+    device_id: str | None
+    after_new_baseline: bool | None
 
 
 _TRAYS = select(
     *trays.c["id", "lot_id", "site", "specimen_count"],
     LOT_NAME,
     *photos.c["face_key", "path", "compared"],
-).select_from(NAMED_TRAYS)
+    trays.c.device_id,
+    trays.c.received_at > drift.c.baseline_from,
+).select_from(NAMED_TRAYS.outerjoin(drift, drift.c.device_id == trays.c.device_id))
 
 
 @dataclass
@@ -73,7 +78,7 @@ def survey(pool: Pool) -> Survey:
         rows = connection.execute(_TRAYS.where(trays.c.model_name == pool.name))
         every = {row.id: _Tray._make(row) for row in rows}
         copies = _copies(connection, pool)  # After the trays, so a compared photo has its pairs.
-        found = _gather(connection, every, said)
+        found = _gather(connection, every, said, pool.names.dropped)
     _drop_conflicts(found, every, said, copies)
 
     first_face: dict[str, str] = {}
@@ -84,8 +89,9 @@ def survey(pool: Pool) -> Survey:
         if seeds or tray.path:
             unbiased = Counter(seed.label for seed in seeds if seed.unbiased)
             lot = tray.lot and folded(tray.lot)
+            camera = tray.device_id and f"{tray.device_id} {bool(tray.after_new_baseline)}"
             found.sources.append(
-                Source(tray.id, groups[tray.id], lot, tray.site, bool(seeds), unbiased)
+                Source(tray.id, groups[tray.id], lot, tray.site, bool(seeds), unbiased, camera)
             )
     return found
 
@@ -101,7 +107,7 @@ def conflicts(pool: Pool, tray_ids: Collection[str]) -> list[Phrase]:
             for row in connection.execute(_TRAYS.where(trays.c.id.in_(some)))
         }
         said = opinions(pool, {*every, *(tray.lot_id for tray in every.values() if tray.lot_id)})
-        found = _gather(connection, every, said)
+        found = _gather(connection, every, said, pool.names.dropped)
     _drop_conflicts(found, every, said, copies)
     return found.conflicts
 
@@ -130,7 +136,9 @@ def _labelled_rows(
         )
 
 
-def _gather(connection: Connection, every: dict[str, _Tray], said: Opinions) -> Survey:
+def _gather(
+    connection: Connection, every: dict[str, _Tray], said: Opinions, dropped: Collection[str]
+) -> Survey:
     found, lot_ids = Survey(), {tray.lot_id for tray in every.values()}
     of_lots = {lot: lot_truth(said.get((lot or "", None), ())) for lot in lot_ids}
     finished = _fully_labelled(connection, every, said)
@@ -143,6 +151,8 @@ def _gather(connection: Connection, every: dict[str, _Tray], said: Opinions) -> 
         if label is None:
             if state != "unlabelled":
                 found.left_out[state] += 1
+        elif label in dropped:
+            found.left_out["class-dropped"] += 1
         elif reason in DOUBTS:
             found.left_out["not-one-whole-seed"] += 1
         elif pack is None or (tray.lot_id and not tray.lot):
