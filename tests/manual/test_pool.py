@@ -18,6 +18,7 @@ def test_photos_and_lots_are_labelled_and_exported(reader, herbx_home):
         sheet = folder / "sheet.csv"
         sheet.write_bytes(sheet.read_bytes().replace(b'"","unlabelled"', b"jujuba,"))
         assert "4 labels" in reader.run("import-labels")
+        assert "dropped raisin-tree" in reader.run("drop-class")
         assert "New since that snapshot: 8 labels" in reader.run("--since")
     counts = [len(list((folder / name).rglob("*.jpg"))) for name in ("out", "held-out", "then")]
     assert counts == [18, 4, 10]

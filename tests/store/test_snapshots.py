@@ -28,6 +28,14 @@ def test_a_snapshot_is_reopened_whole_by_its_hash(snapshot):
     assert [opened.crop(each) for each in opened.examples] == [b"first", b"second"]
 
 
+@pytest.mark.parametrize(("authentic", "number"), [("산조인", 1), (None, 2)])
+def test_only_a_library_needs_the_second_format(snapshot, tmp_path, authentic, number):
+    (snapshot := replace(snapshot, authentic=authentic)).save()
+    content = gzip.decompress((tmp_path / f"snapshots/{snapshot.sha256}.jsonl.gz").read_bytes())
+    assert content.startswith(b'{"format": %d,' % number)
+    assert Snapshot.open(snapshot.objects, snapshot.sha256).authentic == authentic
+
+
 def test_the_hash_covers_labels_and_splits_but_not_places(snapshot):
     first, second = snapshot.examples
 

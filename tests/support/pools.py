@@ -39,7 +39,14 @@ def class_folders(root, photos=5, lots=("",), classes=("real", "fake"), count=1)
 
 
 def station_lot(
-    store, reference, site="Seoul", trays=1, reasons=(None,) * 4, model="real", withhold=None
+    store,
+    reference,
+    site="Seoul",
+    trays=1,
+    reasons=(None,) * 4,
+    model="real",
+    withhold=None,
+    device=None,
 ):
     """Returns the lot's id, its specimens' ids, and the deliveries that `withhold` names."""
     model = records.MODEL.model_copy(update={"name": model})
@@ -57,7 +64,7 @@ def station_lot(
         packets["trays"] += tray_packets(tray.model_copy(update={"specimens": tuple(verdicts)}))
         packets["crops"] += crop_packets(tray.id, list(map(encode_cutout, cutouts)))
         ids += [f"{tray.id}-{position}" for position in range(len(reasons))]
-    device = admit(store, site)
+    device = device or admit(store, site)
     withheld = [Delivery(device, each) for each in packets.pop(withhold, [])]
     ingest(store, [Delivery(device, each) for kind in packets.values() for each in kind])
     return lot.id, ids, withheld

@@ -20,6 +20,14 @@ def said(confidence=0.99, reason=None, label="real"):
     return Prediction(**fields, verdict=verdict, reason=reason)
 
 
+def said_of(claim, reason=None, **shares):
+    """What a library says of a piece under a claim."""
+    label = max(shares, key=shares.get)
+    verdict = "refer" if reason else "authentic" if label == claim else "counterfeit"
+    fields = {"box": (0, 0, 8, 8), "label": label, "probabilities": shares}
+    return Prediction(**fields, verdict=verdict, reason=reason)
+
+
 def send_tray(store, device, key, seeds, crops=None, **changes):
     """Returns the seeds' ids, which `key` decides, and with them the audit sample."""
     tray = records.tray(zlib.crc32(str(key).encode()), 0, **{"model": MODEL} | changes)[0]

@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, UploadFile
+from fastapi import APIRouter, Depends, Path, Query, UploadFile
 from pydantic import BaseModel, Field
 
 from herbx_base.errors import RefusedError
-from herbx_cloud.console.access import Expert, TheCloud, Viewer
-from herbx_cloud.labelling.pool import labels
+from herbx_cloud.console.access import Expert, Operator, TheCloud, Viewer
+from herbx_cloud.labelling.pool import class_changes, labels
+from herbx_cloud.labelling.pool.class_names import Kind
 from herbx_cloud.labelling.pool.label_sheets import import_sheet
 from herbx_cloud.labelling.pool.pools import Pool
 from herbx_cloud.labelling.review import queue
@@ -37,6 +38,12 @@ class LabResult(BaseModel):
     percent: Name
     """`pure`, or a number such as `93%`."""
     note: Name | None = None
+
+
+class ClassChange(BaseModel):
+    name: Name
+    target: Name | None = None
+    """The new name of a renamed class, or the class that a merged one joins."""
 
 
 class Recorded(BaseModel):
@@ -86,6 +93,23 @@ def undo(me: Expert, pool: ThePool, batch: Annotated[int, Query(ge=1, lt=2**31)]
 def history(_: Viewer, pool: ThePool, specimen: Name) -> list[dict[str, Any]]:
     """Every label of a seed, its photo and its lot, oldest first."""
     return [entry._asdict() for entry in labels.history(pool, specimen)]
+
+
+@router.post("/classes/{kind}")
+def change_class(
+    me: Operator, pool: ThePool, kind: Kind, said: ClassChange
+) -> dict[str, int | None]:
+    """Add, rename, merge or drop a class. `change` is null if it was so already."""
+    change = class_changes.change_class(pool, kind, said.name, said.target, me.name)
+    return {"change": change.id if change else None}
+
+
+@router.post("/class-changes/{number}/undo")
+def undo_class_change(
+    me: Operator, pool: ThePool, number: Annotated[int, Path(ge=1, lt=2**31)]
+) -> dict[str, int]:
+    """Undo a change to the classes."""
+    return {"change": class_changes.undo_change(pool, number, me.name).id}
 
 
 @router.get("/accuracy")

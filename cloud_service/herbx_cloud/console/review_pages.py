@@ -1,6 +1,6 @@
-"""The expert's pages: the queue, a lot's seeds, disagreements, field accuracy and sheets."""
+"""The expert's pages: the queue, a lot's seeds, disagreements, field accuracy, sheets, classes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
@@ -9,14 +9,16 @@ from fastapi.responses import HTMLResponse
 from herbx_base.web.answers import RequestRefusedError
 from herbx_cloud.console.access import TheCloud, Viewer
 from herbx_cloud.console.rendering import page
+from herbx_cloud.labelling.pool.listing import SpecimenRow
 from herbx_cloud.labelling.pool.pools import Pool
 from herbx_cloud.labelling.review import browsing
 from herbx_cloud.labelling.review.accuracy import field_accuracy
-from herbx_cloud.labelling.review.queue import count_waiting, next_seeds
+from herbx_cloud.labelling.review.queue import Queued, count_waiting, next_seeds
 from herbx_protocol.message import Id
 from herbx_store.packs import read_crop
 
 PAGE = 50
+_DIGIT_KEYS = 9
 
 router = APIRouter(include_in_schema=False)
 
@@ -24,7 +26,7 @@ router = APIRouter(include_in_schema=False)
 @router.get("/review")
 def queue(request: Request, _: Viewer, cloud: TheCloud) -> HTMLResponse:
     def content(pool: Pool) -> dict[str, object]:
-        return {"seeds": next_seeds(pool, PAGE), "waiting": count_waiting(pool)}
+        return _grid(pool, next_seeds(pool, PAGE)) | {"waiting": count_waiting(pool)}
 
     return _of_pool(request, cloud, "queue", content)
 
@@ -51,7 +53,7 @@ def lot(
             raise missing.answered(404)
         seeds = browsing.seeds_of_lot(pool, lot_id, skip, PAGE + 1)
         later = skip + PAGE if len(seeds) > PAGE else None
-        return {"lot": found[0], "seeds": seeds[:PAGE], "later": later}
+        return _grid(pool, seeds[:PAGE]) | {"lot": found[0], "later": later}
 
     return _of_pool(request, cloud, "lot", content)
 
@@ -59,7 +61,10 @@ def lot(
 @router.get("/review/disagreements")
 def disagreements(request: Request, _: Viewer, cloud: TheCloud) -> HTMLResponse:
     return _of_pool(
-        request, cloud, "disagreements", lambda pool: {"seeds": browsing.disagreements(pool, PAGE)}
+        request,
+        cloud,
+        "disagreements",
+        lambda pool: _grid(pool, browsing.disagreements(pool, PAGE)),
     )
 
 
@@ -73,11 +78,23 @@ def sheets(request: Request, _: Viewer, cloud: TheCloud) -> HTMLResponse:
     return _of_pool(request, cloud, "import", lambda pool: {})
 
 
+@router.get("/review/classes")
+def classes(request: Request, _: Viewer, cloud: TheCloud) -> HTMLResponse:
+    return _of_pool(request, cloud, "classes", lambda pool: {})
+
+
 @router.get("/crops/{tray_id}-{position}.jpg")
 def crop(
     _: Viewer, cloud: TheCloud, tray_id: Id, position: Annotated[int, Path(ge=0, lt=2**31)]
 ) -> Response:
     return Response(read_crop(cloud.store, tray_id, position), media_type="image/jpeg")
+
+
+def _grid(pool: Pool, seeds: Sequence[Queued | SpecimenRow]) -> dict[str, object]:
+    """With more classes than digit keys, each piece offers its own few, and the rest by search."""
+    many = len(pool.classes) > _DIGIT_KEYS
+    likely = browsing.likely_classes(pool, [seed.id for seed in seeds]) if many else None
+    return {"seeds": seeds, "likely": likely}
 
 
 def _of_pool(

@@ -16,6 +16,7 @@ from sqlalchemy import ColumnElement, Connection, Select, Table, exists, func, s
 from herbx_protocol.lots import LotRecord
 from herbx_protocol.status import DeviceStatus
 from herbx_protocol.trays import TrayRecord
+from herbx_protocol.verdicts import Prediction
 from herbx_store.schema.pool import label_batches, labels
 from herbx_store.schema.records import specimens, trays
 from herbx_store.schema.review import review_queue as queue
@@ -43,7 +44,7 @@ def of_tray(tray: TrayRecord, site: str, first: int, at: datetime) -> list[Entry
     for position, seed in enumerate(tray.specimens, first):
         if seed.reason in DOUBTS:
             continue
-        doubt = min(1, max(0, 2 * (1 - seed.probabilities.get(seed.label, 0))))
+        doubt = _doubt(seed, tray.model.claim)
         if seed.verdict == "refer":
             why: Why = "unfamiliar" if seed.reason == "unfamiliar" else "referred"
             wanted.append((position, why, doubt))
@@ -133,6 +134,13 @@ def _answered() -> ColumnElement[bool]:
         STANDS,
     )
     return (own | (~queue.c.audit & pure)).self_group()
+
+
+def _doubt(seed: Prediction, claim: str | None) -> float:
+    """With a claim, whether the piece is that herb: not which of two others it is."""
+    if claim is None:
+        return min(1, 2 * (1 - seed.probabilities[seed.label]))
+    return 1 - abs(2 * seed.probabilities.get(claim, 0) - 1)
 
 
 def _draw(tray_id: str, position: int) -> float:

@@ -9,7 +9,7 @@ from herbx_vision.locate.locator import locate
 from herbx_vision.photo.conditions import measure
 from tests.support.cloud import admit, new_cloud
 from tests.support.light_box import LightBox, conditions_of
-from tests.support.review import said, send_tray
+from tests.support.review import MODEL, said, send_tray
 
 USUAL, DIMMED = LightBox(), LightBox(lamp=(0.85, 0.85, 0.85))
 
@@ -24,7 +24,8 @@ def measured(box, kind, count, lot):
 def changed(*lots, trained=None):
     baseline = [Seen(each, "first", "m") for each in measured(USUAL, "ridged", 10, 1)]
     latest = [Seen(each, str(n), "m") for n, lot in enumerate(lots) for each in lot]
-    return [each.measure for each in assess(baseline, latest, trained).readings if each.changed]
+    report = assess(baseline, latest, {("m", None): trained})
+    return [each.measure for each in report.readings if each.changed]
 
 
 @pytest.mark.parametrize(
@@ -58,6 +59,27 @@ def test_the_seeds_themselves_count_only_over_three_lots(name, odd):
 def test_any_frame_can_be_measured(shape):
     assert measure(np.zeros(shape, np.uint8), [said()]).referred == 0
     assert measure(np.zeros(shape, np.uint8), []) is None
+
+
+def test_each_claim_is_compared_with_its_own_first_trays(tmp_path):
+    store = new_cloud(tmp_path).store
+    device, lots = admit(store), iter(range(1000))
+
+    def send(claim, scale, blur=1, count=5):
+        lot, model = next(lots), MODEL.model_copy(update={"claim": claim})
+        for number, each in enumerate(measured(USUAL, "ridged", 10, 1)[:count]):
+            odd = {"size_px": each.size_px * scale, "edge_px": each.edge_px * scale * blur}
+            fields = {"conditions": each.model_copy(update=odd), "lot": f"{lot:032x}"}
+            send_tray(store, device, (lot, number), [said()], model=model, **fields)
+        watch.step(store)
+        return watch.alerts(store).get(device, [])
+
+    assert send("small", 1, count=10) == []
+    assert [send("large", 3) for _ in range(3)] == [[], [], []]
+    assert send("small", 1) == []
+    assert send("large", 3, blur=2) == ["sharpness"]
+    shrunk = [send(*each, blur=2) for each in [("small", 0.5), ("large", 1.5), ("small", 0.5)]]
+    assert shrunk == [[], [], ["size"]]
 
 
 def test_an_alert_follows_the_trays_and_ends_with_a_new_baseline(tmp_path):

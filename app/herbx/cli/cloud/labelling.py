@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from herbx.cli.cloud.operator import actor
-from herbx.cli.cloud.pool_options import NameOption, open_pool, say, title
+from herbx.cli.cloud.pool_options import ByOption, NameOption, author, open_pool, say, title
 from herbx.terminal.streams import JsonFlag, print_json, print_table, stdout
 from herbx_base.errors import RefusedError
 from herbx_base.phrases import local_time
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-ByOption = Annotated[str | None, typer.Option(help="Who says so. By default, your login name.")]
 NoteOption = Annotated[str | None, typer.Option(help="Why, such as a lab report's number.")]
 
 _TABLE_ROWS = 100
@@ -94,7 +92,9 @@ def queue(
     if as_json:
         print_json([seed._asdict() for seed in seeds])
     else:
-        print_table(("specimen", "why", "site", "model said"), (seed[:4] for seed in seeds))
+        columns = ("specimen", "why", "site", "model said", "claim")
+        shown = len(columns) - all(seed.claim is None for seed in seeds)
+        print_table(columns[:shown], ((*seed[:4], seed.claim)[:shown] for seed in seeds))
 
 
 @app.command()
@@ -110,7 +110,7 @@ def label(
     from herbx_cloud.labelling.pool.labels import label_specimens
 
     _say_batch(
-        as_json, label_specimens(open_pool(name), ids, label, _author(by), note), len(set(ids))
+        as_json, label_specimens(open_pool(name), ids, label, author(by), note), len(set(ids))
     )
 
 
@@ -132,7 +132,7 @@ def label_lot(
         raise RefusedError("label-share-not-given")
     pool, share = open_pool(name), labels.parse_share("pure" if percent is None else percent)
     result = labels.lot_label(pool, listing.LotIndex(pool).find(lot).id, label, share)
-    _say_batch(as_json, labels.record(pool, [result], _author(by), note), 1)
+    _say_batch(as_json, labels.record(pool, [result], author(by), note), 1)
 
 
 @app.command()
@@ -150,7 +150,7 @@ def import_labels(
 
     with file.open("rb") as stream:
         content = stream.read(MAX_SHEET_BYTES + 1)
-    _say_batch(as_json, *import_sheet(open_pool(name), content, file.name, _author(by)))
+    _say_batch(as_json, *import_sheet(open_pool(name), content, file.name, author(by)))
 
 
 @app.command()
@@ -163,7 +163,7 @@ def undo(
     """Withdraw a batch of labels: by default, your last."""
     from herbx_cloud.labelling.pool import labels
 
-    undone = labels.undo(open_pool(name), _author(by), batch)
+    undone = labels.undo(open_pool(name), author(by), batch)
     say(as_json, {"undone": undone}, f"Undid batch {undone}.")
 
 
@@ -200,10 +200,6 @@ def accuracy(name: NameOption = None, as_json: JsonFlag = False) -> None:
         ),
     ]
     say(as_json, found.model_dump(mode="json"), "\n".join(lines))
-
-
-def _author(by: str | None) -> str:
-    return actor() if by is None else by
 
 
 def _label(row: "SpecimenRow") -> str:

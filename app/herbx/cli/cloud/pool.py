@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from herbx.cli.cloud import labelling
+from herbx.cli.cloud import labelling, pool_classes
 from herbx.cli.cloud.opening import open_cloud
-from herbx.cli.cloud.pool_options import NameOption, open_pool, say, title
+from herbx.cli.cloud.pool_options import NameOption, author, open_pool, say, title
 from herbx.terminal.streams import (
     JsonFlag,
     error_json,
@@ -21,15 +21,19 @@ from herbx_base.translation import terminal_language
 
 app = typer.Typer(help="Import, label and export the seeds to train on.", no_args_is_help=True)
 app.add_typer(labelling.app)
+app.add_typer(pool_classes.app)
 
 SyntheticFlag = Annotated[bool, typer.Option("--synthetic", help="The seeds are rendered.")]
-NewNameOption = Annotated[str | None, typer.Option(help="The model; by default, --authentic.")]
+NewNameOption = Annotated[
+    str | None, typer.Option(help="The model; by default, --authentic. Alone, it names a library.")
+]
+AuthenticOption = Annotated[str | None, typer.Option(help="The genuine class.")]
 
 
 @app.command("import")
 def import_(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
-    authentic: Annotated[str | None, typer.Option(help="The genuine class.")] = None,
+    authentic: AuthenticOption = None,
     name: NewNameOption = None,
     synthetic: SyntheticFlag = False,
     as_json: JsonFlag = False,
@@ -63,15 +67,15 @@ def import_(
 @app.command()
 def create(
     classes: Annotated[list[str], typer.Argument(metavar="CLASS...")],
-    authentic: Annotated[str, typer.Option(help="The genuine class.")],
+    authentic: AuthenticOption = None,
     name: NewNameOption = None,
     synthetic: SyntheticFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Start a pool without photos, or add a class to one."""
+    """Start a pool without photos."""
     from herbx_cloud.labelling.pool.pools import Pool
 
-    pool = Pool.declare(open_cloud().store, classes, authentic, name, synthetic)
+    pool = Pool.declare(open_cloud().store, classes, authentic, name, synthetic, author(None))
     result = {"pool": pool.name, "classes": pool.classes, "synthetic": pool.synthetic}
     say(as_json, result, f"{title(pool)} has the classes {', '.join(pool.classes)}.")
 
@@ -84,6 +88,7 @@ def status(
 ) -> None:
     """Show what training would use and leave out."""
     from herbx_cloud.labelling.pool import freezing, listing
+    from herbx_protocol.verdicts import MIN_RATED
 
     pool = open_pool(name)
     found = listing.status(pool)
@@ -93,9 +98,18 @@ def status(
             found._asdict() | {"conflicts": list(map(str, found.conflicts)), "new_labels": new}
         )
         return
-    stdout.print(f"{title(pool)}: {found.specimens:,} specimens; {pool.authentic} is authentic.")
+    claims = f"{pool.authentic} is authentic" if pool.authentic else "every class can be claimed"
+    stdout.print(f"{title(pool)}: {found.specimens:,} specimens; {claims}.")
     rows = ((label, *counts.values()) for label, counts in found.labelled.items())
     print_table(("class", "train", "test"), rows)
+    for heading, names in (
+        ("Nothing to train on", found.untrained),
+        (f"Small, with fewer than {MIN_RATED} pieces and so no error rate", found.small),
+        ("Dropped", found.dropped),
+        ("Former names", [f"{old} (now {new})" for old, new in found.former_names.items()]),
+    ):
+        if names:
+            stdout.print(f"{heading}: {', '.join(names)}")
     if found.same_lot:
         stdout.print("Some test seeds are split off by photo: scores are same-lot and optimistic.")
     for reason, count in found.left_out.items():

@@ -5,18 +5,24 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from herbx.cli.cloud.opening import open_cloud
+from herbx.cli.cloud.operator import actor
 from herbx.terminal.streams import print_json, stdout
 
 if TYPE_CHECKING:
     from herbx_cloud.labelling.pool.pools import Pool
 
 NameOption = Annotated[str | None, typer.Option(help="The model, if there are several.")]
+ByOption = Annotated[str | None, typer.Option(help="Who says so. By default, your login name.")]
 
 
 def open_pool(name: str | None) -> "Pool":
     from herbx_cloud.labelling.pool.pools import Pool
 
     return Pool.open(open_cloud().store, name)
+
+
+def author(by: str | None) -> str:
+    return actor() if by is None else by
 
 
 def title(pool: "Pool") -> str:

@@ -1,12 +1,16 @@
 // The labelling grid. A key acts at once and is saved behind it, in order; a failure takes it back.
 const byId = (id) => document.getElementById(id);
 const complain = (error) => Object.assign(byId("trouble"), { hidden: !error, textContent: error?.message ?? "" });
+const plain = (text) => text.normalize("NFKC").toLowerCase().trim();
+const OFFERED = 6;
 
 function startGrid(root) {
   const { model, fromQueue } = root.dataset;
   const tiles = [...root.querySelectorAll(".tile")];
   const marks = tiles.map((tile) => tile.querySelector(".mark").firstElementChild);
   const acts = []; // Those that stand, oldest first.
+  const find = byId("find");
+  const classes = new Map([...root.querySelectorAll("#classes button")].map((button) => [button.dataset.label, button]));
   let at = 0, pastTheEnd = false, unsaved = 0, saving = Promise.resolve();
 
   function select(index) {
@@ -18,7 +22,34 @@ function startGrid(root) {
     tiles[at].scrollIntoView({ block: "nearest" });
     byId("close-up").src = tiles[at].querySelector("img").src;
     byId("about").replaceChildren(...tiles[at].querySelector(".caption").cloneNode(true).children);
+    if (find) {
+      find.value = "";
+      offer();
+    }
   }
+
+  // Of many classes, show those that the search finds, or else the piece's likeliest under the digits.
+  function offer() {
+    const typed = plain(find.value), place = (name) => plain(name).indexOf(typed);
+    const found = () => [...classes.keys()].filter((name) => place(name) >= 0).sort((a, b) => place(a) - place(b) || a.length - b.length);
+    const names = (typed ? found() : JSON.parse(tiles[at].dataset.likely)).slice(0, OFFERED);
+    byId("unmatched").hidden = !typed || names.length > 0;
+    byId("classes").replaceChildren(...names.map((name, index) => {
+      const button = classes.get(name);
+      button.dataset.key = typed ? "" : index + 1;
+      button.querySelector("kbd").textContent = typed ? (index ? "" : "↵") : index + 1;
+      return button;
+    }));
+  }
+
+  find?.addEventListener("input", offer);
+  find?.addEventListener("keydown", (event) => {
+    if (event.isComposing) return;
+    if (event.key === "Escape") select(at);
+    else if (event.key === "Enter" && plain(find.value)) byId("classes").firstElementChild?.click();
+    else return;
+    event.preventDefault();
+  });
 
   function show(index) {
     const badge = acts.findLast((act) => act.index === index)?.badge ?? marks[index];
@@ -48,9 +79,10 @@ function startGrid(root) {
     const send = async () => (act.batch = (await api("POST", `/api/review/labels?${model}`, said)).batch);
     save(at, send, () => acts.includes(act) && acts.splice(acts.indexOf(act), 1));
     // Past the last seed, a further key must not relabel it.
-    pastTheEnd = at === tiles.length - 1;
-    if (pastTheEnd) byId("more")?.focus();
-    else select(at + 1);
+    const last = at === tiles.length - 1;
+    select(at + 1);
+    pastTheEnd = last;
+    if (last) byId("more")?.focus();
   }
 
   function undo() {
@@ -82,6 +114,7 @@ function startGrid(root) {
     if (!target) return;
     if (target.matches(".tile")) select(tiles.indexOf(target));
     else if (target.dataset.label) label(target);
+    else if (target.id === "finder") find.focus();
     else if (target.id === "undo") undo();
     else if (target.id === "history") showHistory().catch(complain);
     else {
@@ -99,7 +132,7 @@ function startGrid(root) {
     const button = root.querySelector(`[data-key="${event.code.replace(/^(Key|Digit|Numpad)/, "") || "none"}"]`);
     if (step) select(at + step);
     else if (!button) return;
-    else if (!event.repeat && !(button.dataset.label && pastTheEnd)) button.click();
+    else if (!event.repeat && !((button.dataset.label || button.id === "finder") && pastTheEnd)) button.click();
     event.preventDefault();
   });
   addEventListener("beforeunload", (event) => unsaved && event.preventDefault());

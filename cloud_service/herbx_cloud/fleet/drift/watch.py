@@ -6,9 +6,17 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, func, select
 
-from herbx_cloud.fleet.drift.rule import BASELINE_TRAYS, DriftReport, Measure, Seen, assess
+from herbx_cloud.fleet.drift.rule import (
+    BASELINE_TRAYS,
+    DriftReport,
+    Measure,
+    Seen,
+    assess,
+    herbs_judged,
+)
 from herbx_cloud.fleet.membership import find_device
 from herbx_protocol.trays import Conditions
+from herbx_protocol.verdicts import VerdictCounts
 from herbx_store.schema.base import now
 from herbx_store.schema.devices import devices
 from herbx_store.schema.records import trays
@@ -84,7 +92,7 @@ def _last_report(connection: Connection, device_id: str) -> DriftReport:
 
 
 def _assess(connection: Connection, device_id: str, since: datetime | None) -> DriftReport:
-    query = select(*trays.c["id", "lot_id", "received_at", "model_name", "model_sha256"])
+    query = select(*trays.c["id", "lot_id", "received_at", "model_name", "model_sha256", "claim"])
     query = query.add_columns(trays.c.record["conditions"].label("conditions"))
     query = query.where(trays.c.device_id == device_id)
     if since:
@@ -94,15 +102,34 @@ def _assess(connection: Connection, device_id: str, since: datetime | None) -> D
     measured = [row for row in connection.execute(newest) if row.conditions]
     if not measured:  # A client need not measure, and its whole past must not be searched.
         return _last_report(connection, device_id)
-    first = connection.execute(query.where(_MEASURED).order_by(*order).limit(BASELINE_TRAYS)).all()
+    oldest = query.where(_MEASURED).order_by(*order).limit(BASELINE_TRAYS)
+    first = connection.execute(oldest).all()
     taken = {row.id for row in first}
-    latest = [row for row in reversed(measured) if row.id not in taken]
-    referred = model_versions.c.manifest[("held_out", "referred")].as_float()
-    serving = model_versions.c.sha256 == (latest[-1].model_sha256 if latest else None)
-    trained = connection.scalar(select(referred).where(serving))
-    return assess([*map(_seen, first)], [*map(_seen, latest)], trained)
+    rows = [row for row in reversed(measured) if row.id not in taken]
+    latest, serving = [*map(_seen, rows)], {(r.model_name, r.claim): r.model_sha256 for r in rows}
+    firsts, trained = {}, {}
+    for herb in herbs_judged(latest):
+        model, claim = herb
+        own = oldest.where(trays.c.model_name == model, trays.c.claim == claim)
+        firsts[herb] = [*map(_seen, connection.execute(own))]
+        trained[herb] = _trained_referrals(connection, serving[herb], claim)
+    return assess([*map(_seen, first)], latest, trained, firsts)
+
+
+def _trained_referrals(connection: Connection, sha256: str, claim: str | None) -> float | None:
+    """The held-out share. Under a library's claim, that of the claimed herb's own pieces."""
+    manifest, version = model_versions.c.manifest, model_versions.c.sha256 == sha256
+    if claim is None:
+        return connection.scalar(
+            select(manifest[("held_out", "referred")].as_float()).where(version)
+        )
+    claims = connection.scalar(select(manifest["claims"]).where(version)) or {}
+    if claim not in claims:
+        return None
+    genuine = VerdictCounts.model_validate(claims[claim]["counts"]["of_authentic"])
+    return genuine.refer / genuine.total if genuine.total else None
 
 
 def _seen(row: Row[Any]) -> Seen:
     lot = row.lot_id or str(row.received_at.date())
-    return Seen(Conditions.model_validate(row.conditions), lot, row.model_name)
+    return Seen(Conditions.model_validate(row.conditions), lot, row.model_name, row.claim)

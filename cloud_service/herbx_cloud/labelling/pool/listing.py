@@ -14,7 +14,7 @@ from herbx_cloud.labelling.pool.pools import Pool
 from herbx_cloud.labelling.pool.survey import LOT_NAME, NAMED_TRAYS, SPECIMENS_WITH_CROPS, survey
 from herbx_cloud.labelling.pool.truth import Opinion, State, lot_truth, seed_truth
 from herbx_protocol.lots import folded
-from herbx_protocol.verdicts import Box
+from herbx_protocol.verdicts import MIN_RATED, Box
 from herbx_store.packs import Place
 from herbx_store.schema.pool import photos, splits
 from herbx_store.schema.records import crops, lots, specimens, trays
@@ -63,6 +63,12 @@ class Status(NamedTuple):
     same_lot: bool
     left_out: dict[str, int]
     conflicts: list[Phrase]
+    untrained: list[str]
+    """The classes with no piece to train on."""
+    small: list[str]
+    """The others that have too few pieces to be tested."""
+    dropped: tuple[str, ...]
+    former_names: dict[str, str]
 
 
 def list_lots(pool: Pool) -> list[LotRow]:
@@ -145,7 +151,14 @@ def status(pool: Pool) -> Status:
     with pool.store.read() as connection:
         total = int(connection.scalar(query) or 0)
     about = (pool.name, pool.authentic, pool.synthetic, total)
-    return Status(*about, labelled, snapshot.same_lot, dict(found.left_out), found.conflicts)
+    sizes = {label: sum(sides.values()) for label, sides in labelled.items() if sides["train"]}
+    return Status(
+        *(*about, labelled, snapshot.same_lot, dict(found.left_out), found.conflicts),
+        untrained=[label for label in labelled if label not in sizes],
+        small=[label for label, size in sizes.items() if size < MIN_RATED],
+        dropped=pool.names.dropped,
+        former_names=pool.names.former(),
+    )
 
 
 def _page(pool: Pool, tray_ids: list[str]) -> Iterator[SpecimenRow]:
@@ -167,6 +180,7 @@ def _page(pool: Pool, tray_ids: list[str]) -> Iterator[SpecimenRow]:
     order = {tray_id: index for index, tray_id in enumerate(tray_ids)}
     for row in sorted(rows, key=lambda row: (order[row[0]], row[1])):
         tray_id, position, predicted, verdict, reason, x, y, width, height, *place = row
+        predicted = predicted and pool.names.today(predicted)
         _, lot_id, site, lot, path, *_ = found[tray_id]
         keys = ((tray_id, position), (tray_id, None), (lot_id, None))
         own, of_photo, of_lot = (said.get(key, []) for key in keys)

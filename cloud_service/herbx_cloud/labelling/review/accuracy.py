@@ -52,6 +52,8 @@ class FieldAccuracy(Message):
     """The share of the sample that arrived on days with a label, for which the rates speak."""
     overall: Rates
     by_version: dict[int, Rates]
+    by_claim: dict[str, Rates]
+    """Of a library. Overall too, a piece is authentic if it is what its tray was said to be."""
 
 
 class _Audited(NamedTuple):
@@ -66,7 +68,7 @@ def field_accuracy(pool: Pool, days: int = DAYS) -> FieldAccuracy:
     by_day = select(queue.c.day, func.count()).where(*sample).group_by(queue.c.day)
     answered = (
         select(*queue.c["tray_id", "position", "day"], *specimens.c["predicted", "verdict"])
-        .add_columns(model_versions.c.number)
+        .add_columns(model_versions.c.number, trays.c.claim)
         .join_from(queue, specimens, same_seed(specimens))
         .join(trays, trays.c.id == queue.c.tray_id)
         .outerjoin(model_versions, model_versions.c.sha256 == trays.c.model_sha256)
@@ -77,13 +79,16 @@ def field_accuracy(pool: Pool, days: int = DAYS) -> FieldAccuracy:
         drawn: dict[int, int] = dict(connection.execute(by_day).all())
     said, seen = opinions(pool, {row.tray_id for row in rows}), Counter(row.day for row in rows)
     versions: dict[int | None, list[_Audited]] = defaultdict(list)
-    for tray, position, day, predicted, verdict, version in rows:
+    claims: dict[str, list[_Audited]] = defaultdict(list)
+    today = pool.names.today
+    for tray, position, day, predicted, verdict, version, claim in rows:
         _, label = seed_truth(said.get((tray, position), ()), (), Truth("unlabelled"))
         if label:
-            weight = drawn[day] / seen[day]
-            versions[version].append(
-                _Audited(weight, label == pool.authentic, label == predicted, verdict)
-            )
+            genuine = label == (today(claim) if claim else pool.authentic)
+            seed = _Audited(drawn[day] / seen[day], genuine, label == today(predicted), verdict)
+            versions[version].append(seed)
+            if claim:
+                claims[today(claim)].append(seed)
     every, total = [seed for seeds in versions.values() for seed in seeds], sum(drawn.values())
     return FieldAccuracy(
         days=days,
@@ -93,6 +98,7 @@ def field_accuracy(pool: Pool, days: int = DAYS) -> FieldAccuracy:
         covered=sum(drawn[day] for day in seen) / total if total else None,
         overall=_rates(every),
         by_version={n: _rates(versions[n]) for n in sorted(filter(None, versions), reverse=True)},
+        by_claim={claim: _rates(claims[claim]) for claim in sorted(claims)},
     )
 
 

@@ -1,18 +1,20 @@
 """A page of a pool's lots or disagreements, read without surveying the whole pool."""
 
+from collections.abc import Collection
 from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
 
 from sqlalchemy import func, select, union_all
 
-from herbx_cloud.labelling.intake import STANDS
-from herbx_cloud.labelling.pool.labels import opinions
+from herbx_cloud.labelling.intake import STANDS, same_seed
+from herbx_cloud.labelling.pool.labels import opinions, specimen_id
 from herbx_cloud.labelling.pool.listing import SpecimenRow, list_specimens
-from herbx_cloud.labelling.pool.pools import Pool
+from herbx_cloud.labelling.pool.pools import CANNOT_TELL, NOT_A_SEED, Pool
 from herbx_cloud.labelling.pool.truth import Opinion, Truth, lot_truth
 from herbx_store.schema.pool import label_batches, labels
-from herbx_store.schema.records import lots, trays
+from herbx_store.schema.records import lots, specimens, trays
+from herbx_store.schema.review import review_queue as queue
 
 
 class StationLot(NamedTuple):
@@ -46,6 +48,24 @@ def seeds_of_lot(pool: Pool, lot_id: str, skip: int, count: int) -> list[Specime
     return list(islice(list_specimens(pool, lot_id), skip, skip + count))
 
 
+def likely_classes(pool: Pool, ids: Collection[str]) -> dict[str, list[str]]:
+    """For each piece, the claim and then its likeliest rivals. An audit piece gets no such hint."""
+    query = (
+        select(*specimens.c["tray_id", "position", "probabilities"], trays.c.claim, queue.c.audit)
+        .join_from(specimens, trays, trays.c.id == specimens.c.tray_id)
+        .outerjoin(queue, same_seed(specimens))
+        .where(trays.c.id.in_({each.partition("-")[0] for each in ids}))
+    )
+    found, wanted = {}, set(ids)
+    with pool.store.read() as connection:
+        for tray_id, position, shares, claim, audit in connection.execute(query):
+            if (id_ := specimen_id(tray_id, position)) in wanted:
+                hints = [] if audit else [claim, *sorted(shares or (), key=lambda c: -shares[c])]
+                named = map(pool.names.today, filter(None, [pool.authentic, *hints]))
+                found[id_] = [each for each in dict.fromkeys(named) if each in pool.classes]
+    return found
+
+
 def disagreements(pool: Pool, count: int) -> list[SpecimenRow]:
     """Seeds on which two experts differ, or an expert and a lab; the latest first."""
     own = (
@@ -61,7 +81,7 @@ def disagreements(pool: Pool, count: int) -> list[SpecimenRow]:
     with_a_lab = (
         own.join(trays, trays.c.id == labels.c.target)
         .join(lab, (lab.c.target == trays.c.lot_id) & (lab.c.share == 1))
-        .where(lab.c.label != labels.c.label, labels.c.label.in_(pool.classes))
+        .where(lab.c.label != labels.c.label, labels.c.label.not_in((CANNOT_TELL, NOT_A_SEED)))
         .group_by(labels.c.target)
     )
     suspects = union_all(between_experts, with_a_lab).subquery()

@@ -1,8 +1,8 @@
 """The next seeds to label: the most useful, spread over sites, with blind audit seeds mixed in."""
 
 import random
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, func, select
 
@@ -11,7 +11,7 @@ from herbx_cloud.labelling.pool.labels import all_found, record, specimen_id
 from herbx_cloud.labelling.pool.pools import Pool
 from herbx_cloud.labelling.pool.truth import Label
 from herbx_store.schema.devices import devices
-from herbx_store.schema.records import crops, specimens
+from herbx_store.schema.records import crops, specimens, trays
 from herbx_store.schema.review import review_queue as queue
 
 AUDIT_EVERY = 5
@@ -28,6 +28,8 @@ class Queued(NamedTuple):
     site: str | None = None
     predicted: str | None = None
     confidence: float | None = None
+    claim: str | None = None
+    """What its tray was said to be, in a library."""
 
 
 def next_seeds(pool: Pool, count: int = 50) -> list[Queued]:
@@ -35,6 +37,7 @@ def next_seeds(pool: Pool, count: int = 50) -> list[Queued]:
     waiting = (
         select(*queue.c["tray_id", "position", "why", "worth"])
         .add_columns(*specimens.c["predicted", "confidence"])
+        .add_columns(select(trays.c.claim).filter_by(id=queue.c.tray_id).scalar_subquery())
         .select_from(_SHOWABLE)
         .where(queue.c.pool == pool.name, queue.c.waiting, WHOLE)
         .order_by(queue.c.worth.desc())
@@ -55,7 +58,7 @@ def next_seeds(pool: Pool, count: int = 50) -> list[Queued]:
         ).all()
     drawn = drawn[: max(count // AUDIT_EVERY, count - len(ranked))]
     seeds = [
-        Queued(specimen_id(row.tray_id, row.position), row.why, site, *row[-2:])
+        _queued(pool, site, row)
         for _, site, row in sorted(ranked, key=lambda each: -each[0])[: count - len(drawn)]
     ]
     # Audit seeds keep their order, so that an expert who stops early still leaves a fair sample.
@@ -63,6 +66,12 @@ def next_seeds(pool: Pool, count: int = 50) -> list[Queued]:
     for place, row in zip(places, drawn, strict=True):
         seeds.insert(place, Queued(specimen_id(row.tray_id, row.position), "audit"))
     return seeds
+
+
+def _queued(pool: Pool, site: str, row: Sequence[Any]) -> Queued:
+    tray_id, position, why, _, predicted, confidence, claim = row
+    predicted, claim = (each and pool.names.today(each) for each in (predicted, claim))
+    return Queued(specimen_id(tray_id, position), why, site, predicted, confidence, claim)
 
 
 def count_waiting(pool: Pool) -> int:

@@ -45,6 +45,23 @@ def test_from_folder_and_station_to_export(herbx_home, tmp_path):
     assert [path.parent.parent.name for path in tmp_path.glob("out/*/*/*.jpg")] == ["fake"] * 4
 
 
+def test_a_librarys_classes_are_changed_and_named_in_its_status(herbx_home, tmp_path):
+    herbx_pool("import", class_folders(tmp_path / "in", 1, classes="abcd"), "--name", "herbs")
+    herbx_pool("add-class", "e")
+    assert "renamed a to alpha, as change 2" in herbx_pool("rename-class", "a", "alpha")
+    assert "so already" in herbx_pool("rename-class", "a", "alpha")
+    herbx_pool("merge-class", "b", "alpha", "--by", "second")
+    herbx_pool("drop-class", "c")
+    said = herbx_pool("status")
+    for line in ("every class can be claimed", "train on: e", "rate: alpha, d", "Dropped: c"):
+        assert line in said
+    assert "merged b into alpha, is undone" in herbx_pool("undo-class-change", 3, "--by", "third")
+    merge = json.loads(herbx_pool("class-changes", "--json"))[2]
+    assert (merge["author"], merge["undone_by"]) == ("second", "third")
+    assert "dropped c" in herbx_pool("class-changes")
+    assert json.loads(herbx_pool("status", "--json"))["former_names"] == {"a": "alpha"}
+
+
 def test_an_unreadable_photo_has_its_code_in_json(herbx_home, tmp_path):
     folder = class_folders(tmp_path / "photos", photos=2)
     (folder / "real" / "broken.jpg").write_bytes(b"no photo")

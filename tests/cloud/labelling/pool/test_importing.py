@@ -12,6 +12,7 @@ from herbx_cloud.labelling.pool.importing import import_folder
 from herbx_cloud.labelling.pool.labels import label_specimens, undo
 from herbx_cloud.labelling.pool.listing import disputed, list_lots, list_specimens, status
 from herbx_cloud.labelling.pool.pools import Pool
+from herbx_store.snapshots import Snapshot
 from herbx_store.store import Store
 from herbx_vision.photo.cutouts import decode_cutout
 from tests.support import needs
@@ -30,12 +31,12 @@ def examples_by_photo(pool):
 
 def test_every_seed_of_a_trayful_takes_its_folders_class(store, tmp_path):
     stages = {}
-    folder = class_folders(tmp_path / "trays", photos=2, count=6)
+    folder = class_folders(tmp_path / "trays", photos=2, count=10)
     done = import_folder(store, folder, "real", report=lambda s, *n: stages.update({s.code: n}))
     snapshot = freeze(done.pool)
-    assert (done.new_photos, done.new_seeds, done.warnings()) == (4, 24, [])
+    assert (done.new_photos, done.new_seeds, done.warnings()) == (4, 40, [])
     assert stages["stage-reading"] == (4, 4)
-    assert status(done.pool).labelled == {c: {"train": 6, "test": 6} for c in ("fake", "real")}
+    assert status(done.pool).labelled == {c: {"train": 10, "test": 10} for c in ("fake", "real")}
     assert snapshot.same_lot
     assert all(decode_cutout(snapshot.crop(each)).mask.any() for each in snapshot.examples)
 
@@ -87,7 +88,6 @@ def test_bad_photos_are_named_and_the_rest_imported(store, folder):
     [
         (lambda folder: None, "rael", "'rael' is not a class: choose from fake, real"),
         (lambda folder: None, None, "give --authentic"),
-        (lambda folder: shutil.rmtree(folder / "fake"), "real", "only class"),
         (lambda folder: shutil.copy(folder / "real/0.jpg", folder), "real", "no class .* 0.jpg"),
         (lambda folder: shutil.copytree(folder / "real", folder / "Real"), "real", "two ways"),
         (lambda folder: (folder / "fake").rename(folder / "not a seed"), "real", "cannot be"),
@@ -105,10 +105,28 @@ def test_a_pool_keeps_its_meaning(store, folder):
     import_folder(store, folder, "real")
     with pytest.raises(RefusedError, match="authentic class of 'real' is 'real', not 'fake'"):
         import_folder(store, folder, "fake", name="real")
-    with pytest.raises(RefusedError, match="has the classes fake, real, not photos"):
-        import_folder(store, folder.parent, "real")
+    for name in (None, "real"):
+        with pytest.raises(RefusedError, match=r"import .*photos itself"):
+            import_folder(store, folder.parent, "real", name)
     with pytest.raises(RefusedError, match="these are synthetic"):
         import_folder(store, folder, "real", synthetic=True)
+
+
+@pytest.mark.parametrize("authentic", ["real", None])
+def test_a_pool_starts_with_one_class_and_takes_another_by_name(store, tmp_path, authentic):
+    first, later = (class_folders(tmp_path / c, photos=1, classes=[c]) for c in ("real", "fake"))
+    snapshot = freeze(import_folder(store, first, authentic, "herbs").pool)
+    opened = Snapshot.open(store.objects, snapshot.sha256)
+    assert (opened.classes, opened.authentic, len(opened.examples)) == (("real",), authentic, 1)
+    with pytest.raises(RefusedError, match=r"has the classes real, not fake: .* --name 'herbs'"):
+        import_folder(store, later)
+    assert freeze(import_folder(store, later, name="herbs").pool).classes == ("fake", "real")
+
+
+def test_a_library_has_no_authentic_class(store, folder):
+    import_folder(store, folder, name="herbs")
+    with pytest.raises(RefusedError, match="is a library"):
+        import_folder(store, folder, "real", "herbs")
 
 
 def test_a_synthetic_pool_stays_marked_even_through_an_export(store, folder, tmp_path):
@@ -221,7 +239,8 @@ def test_a_moved_photo_is_relabelled_and_an_import_can_be_undone(store, folder):
     assert reals() == 0
 
 
-def test_photos_sorted_into_lots_later_keep_their_sides(store, folder):
+def test_photos_sorted_into_lots_later_keep_their_sides(store, tmp_path):
+    folder = class_folders(tmp_path / "photos", count=4)
     pool = import_folder(store, folder, "real").pool
     before = {each.specimen: each.split for each in freeze(pool).examples}
     for photo in list(folder.glob("*/*.jpg")):

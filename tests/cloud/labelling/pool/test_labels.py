@@ -4,12 +4,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from herbx_base.errors import RefusedError
+from herbx_cloud.fleet.drift.watch import new_baseline
 from herbx_cloud.ingest.storing import ingest
 from herbx_cloud.labelling.pool.export import export_pool
 from herbx_cloud.labelling.pool.freezing import draft, freeze, hold_out, lot_of, new_labels
 from herbx_cloud.labelling.pool.importing import import_folder
 from herbx_cloud.labelling.pool.labels import history, label_specimens, lot_label, record, undo
 from herbx_cloud.labelling.pool.listing import LotIndex, disputed, list_lots, list_specimens, status
+from herbx_cloud.labelling.pool.pools import Pool
+from tests.support.cloud import admit
 from tests.support.pools import class_folders, station_lot
 
 
@@ -139,17 +142,46 @@ def test_new_labels_are_counted_since_a_snapshot(pool, trained):
 
 
 def test_same_lot_tests_end_once_whole_lots_outgrow_them(pool, tmp_path):
-    import_folder(pool.store, class_folders(tmp_path / "photos"))
+    import_folder(pool.store, class_folders(tmp_path / "photos", count=4))
     assert freeze(pool).same_lot
     for label in pool.classes:
-        pure_lot(pool, label, label)
+        pure_lot(pool, label, label, trays=2)
     hold_out(pool, pool.classes)
     snapshot = freeze(pool)
     assert not snapshot.same_lot
     assert Counter((each.split, each.site) for each in snapshot.examples) == {
-        ("train", None): 8,
-        ("test", "Seoul"): 8,
+        ("train", None): 32,
+        ("test", "Seoul"): 16,
     }
+
+
+def test_one_lot_of_each_class_from_a_new_camera_is_trained_on(pool, trained):
+    """Whichever lots are due for the test, and whether the station is new or has a new baseline."""
+
+    def sides_of(name, **station):
+        ids = [
+            id_ for each in pool.classes for id_ in pure_lot(pool, name + each, each, **station)[1]
+        ]
+        return {each.split for each in freeze(pool).examples if each.specimen in ids}
+
+    assert [sides_of(f"new {number}") for number in range(6)] == [{"train"}] * 6
+    device = admit(pool.store)
+    assert [sides_of(name, device=device) for name in "ab"] == [{"train"}, {"test"}]
+    new_baseline(pool.store, device, "operator")
+    assert [sides_of(name, device=device) for name in "cd"] == [{"train"}, {"test"}]
+    assert set(trained.examples) < set(freeze(pool).examples)
+
+
+def test_a_small_class_is_all_trained_on_and_blocks_nothing(pool, trained):
+    pool = Pool.declare(pool.store, ["rare", "held", "empty"], None, "real")
+    for number in range(5):
+        pure_lot(pool, f"rare {number}", "rare", reasons=[None])
+    pure_lot(pool, "held", "held")
+    hold_out(pool, ["held"])
+    assert not freeze(pool).same_lot
+    found = status(pool)
+    assert found.labelled["rare"] == {"train": 5, "test": 0}
+    assert (found.small, found.untrained) == (["rare"], ["empty", "held"])
 
 
 def test_freezes_at_once_agree(pool, trained):

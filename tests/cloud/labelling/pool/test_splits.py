@@ -48,6 +48,32 @@ def test_a_few_loose_photos_beside_enough_lots_are_all_trained_on():
     assert {decided.sources[each.id] for each in loose} == {"train"}
 
 
+def photos(label, count, pieces):
+    return [
+        Source(f"{label}{n}", f"{label}{n}", None, "", True, {label: pieces}) for n in range(count)
+    ]
+
+
+@pytest.mark.parametrize(("count", "pieces"), [(1, 5), (2, 3), (5, 1), (19, 1)])
+def test_a_few_fakes_are_not_spent_on_a_test(count, pieces):
+    sources = photos("a", 50, 1) + photos("b", count, pieces)
+    assert held_out(sources, assign(sources, NOTHING)) == {("", "a"): 10}
+
+
+def test_a_rare_class_in_every_lot_does_not_cost_the_others_their_test():
+    sources = lots("a", 5)
+    sources[::5] = [each._replace(unbiased={"a": 9, "b": 1}) for each in sources[::5]]
+    assert Counter(assign(sources, NOTHING).lots.values()) == {"train": 4, "test": 1}
+
+
+def test_one_imported_photo_of_a_class_is_trained_on_and_the_test_catches_up():
+    decided = assign(photos("a", 5, 9), NOTHING)
+    for count in range(6, 16):
+        decided = assign(photos("a", count, 9), decided)
+    assert Counter(decided.sources.values()) == {"train": 14, "test": 1}
+    assert Counter(assign(photos("a", 20, 9), decided).sources.values()) == {"train": 16, "test": 4}
+
+
 PHOTOS = st.lists(
     st.tuples(
         st.sampled_from([None, *"klmnopqrs"]),

@@ -5,8 +5,10 @@ import pytest
 from herbx_cloud.fleet.devices import record_statuses
 from herbx_cloud.ingest.storing import Delivery, ingest
 from herbx_cloud.labelling.pool import labels
+from herbx_cloud.labelling.pool.class_changes import change_class
+from herbx_cloud.labelling.pool.pools import Pool
 from herbx_cloud.labelling.review.accuracy import field_accuracy
-from herbx_cloud.labelling.review.browsing import disagreements
+from herbx_cloud.labelling.review.browsing import disagreements, likely_classes
 from herbx_cloud.labelling.review.queue import answer, count_waiting, next_seeds
 from herbx_protocol.lots import Amendment
 from herbx_protocol.packets import lot_packet
@@ -15,7 +17,7 @@ from herbx_protocol.status import DeviceStatus
 from herbx_store.schema.base import now
 from tests.support import records
 from tests.support.cloud import admit
-from tests.support.review import MODEL, said, send_tray
+from tests.support.review import MODEL, said, said_of, send_tray
 
 LOT = "b" * 32
 
@@ -87,10 +89,33 @@ def test_the_audit_sample_is_blind_and_ignores_what_the_model_said(pool):
     send_tray(pool.store, device, 1, [said(0.5, "uncertain")] * 1000)
     sure = set(send_tray(pool.store, device, 2, [said(1)] * 1000))
     page = [seed for seed in next_seeds(pool, 50) if seed.why == "audit"]
-    assert [seed[2:] for seed in page] == [(None, None, None)] * 10
+    assert [seed[2:] for seed in page] == [(None, None, None, None)] * 10
     drawn = audited(pool, 1000)
     assert 30 < len(sure.intersection(drawn)) < 70
     assert 30 < len(set(drawn) - sure) < 70
+
+
+def test_a_librarys_queue_and_accuracy_go_by_each_trays_claim(cloud):
+    store, device = cloud.store, admit(cloud.store)
+    pool = Pool.declare(store, "abcd", None, "real")
+    as_a, as_b = (MODEL.model_copy(update={"claim": claim}) for claim in "ab")
+    torn, close = said_of("a", b=0.5, c=0.49, a=0.01), said_of("a", a=0.8, d=0.15, c=0.05)
+    ids = send_tray(store, device, 1, [torn, close], model=as_a)
+    change_class(pool, "rename", "a", "alpha", "operator")  # The station keeps the old name.
+    pool = Pool.open(store)
+    assert next_seeds(pool) == [(ids[1], "close-call", "Incheon", "alpha", 0.8, "alpha")]
+    assert likely_classes(pool, ids) == {ids[0]: ["alpha", "b", "c"], ids[1]: ["alpha", "d", "c"]}
+
+    send_tray(store, device, 2, [said_of("a", a=1)] * 200, model=as_a)
+    send_tray(store, device, 3, [said_of("b", b=1)] * 200, model=as_b)
+    assert {tuple(each) for each in likely_classes(pool, audited(pool)).values()} == {()}
+    answer(pool, audited(pool), "alpha", "expert")
+    found = field_accuracy(pool)
+    assert (found.overall.missed.share, found.overall.false_alarms.share) == (1, 0)
+    assert {claim: (r.accuracy.share, bool(r.missed)) for claim, r in found.by_claim.items()} == {
+        "alpha": (1, False),
+        "b": (0, True),
+    }
 
 
 def test_field_accuracy_is_swayed_neither_by_the_queue_nor_by_a_busy_day(pool, monkeypatch):

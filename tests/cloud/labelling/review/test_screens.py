@@ -5,14 +5,15 @@ from herbx_cloud.console.app import build_console
 from herbx_cloud.fleet.devices import list_devices
 from herbx_cloud.labelling.pool.labels import history
 from herbx_cloud.labelling.pool.listing import list_specimens
+from herbx_cloud.labelling.pool.pools import Pool
 from herbx_cloud.labelling.review.accuracy import field_accuracy
 from tests.support.browser import open_page
 from tests.support.cloud import PASSPHRASE, admit
 from tests.support.console import account, client, served, sign_in
 from tests.support.pools import station_lot
-from tests.support.review import said, send_tray
+from tests.support.review import MODEL, said, said_of, send_tray
 
-PAGES = ("", "/lots", "/disagreements", "/accuracy", "/import")
+PAGES = ("", "/lots", "/disagreements", "/accuracy", "/import", "/classes")
 
 
 @pytest.mark.browser
@@ -42,6 +43,50 @@ def test_an_expert_labels_fifty_seeds_by_keyboard(cloud, pool):
     assert stands == {id_: meanings[key] for id_, key in zip(ids + in_lot, keys + "1", strict=True)}
     assert {entry.author for entry in history(pool, ids[0])} == {"expert"}
     assert field_accuracy(pool).labelled == 10
+
+
+@pytest.mark.browser
+def test_sixty_classes_are_labelled_by_likelihood_or_search_and_changed(cloud):
+    herbs = [*(f"herb{number}" for number in range(59)), "산조인 '<b>"]
+    pool = Pool.declare(cloud.store, herbs, None, "real")
+    piece = said_of("herb7", "uncertain", herb30=0.5, herb2=0.3, herb7=0.2)
+    model = MODEL.model_copy(update={"claim": "herb7"})
+    send_tray(cloud.store, admit(cloud.store), 1, [piece] * 100, model=model)
+    with served(cloud) as url, open_page(refusals=[400]) as page:
+        sign_in(page, f"{url}/review", account(cloud, "admin"))
+        offered, ids = page.locator("#classes .badge"), []
+        hinted = page.locator(".tile", has_text="Claim: herb7")
+        for number, keys in enumerate(["1", "2", "/산조\n", "/nothing\n", "/HERB5\n"]):
+            hinted.nth(number).click()
+            expect(offered).to_have_text(["herb7", "herb30", "herb2"])
+            page.keyboard.type(keys)
+            ids.append(hinted.nth(number).get_attribute("data-id"))
+        page.locator(".tile", has_text="Audit sample").first.click()
+        expect(offered).to_have_count(0)
+        page.keyboard.type("1")
+        expect(page.locator("#saved")).to_have_text("4")
+
+        page.goto(f"{url}/review/classes")
+        page.click("[data-open=rename]")
+        page.select_option("#rename select", "herb7")
+        page.fill("#rename input", "herb8")
+        page.keyboard.press("Enter")
+        expect(page.locator("#rename [role=alert]")).to_contain_text("is taken")
+        page.fill("#rename input", "seventh")
+        page.keyboard.press("Enter")
+        expect(page.locator("li", has_text="seventh")).to_contain_text("Also: herb7")
+        page.click("text=Undo")
+        expect(page.locator("main")).to_contain_text("Undone by admin")
+    stands = {row.id: row.label for row in list_specimens(pool) if row.label}
+    assert [stands.get(id_) for id_ in ids] == ["herb7", "herb30", herbs[-1], None, "herb5"]
+
+
+def test_only_an_operator_changes_classes(cloud, pool):
+    app = build_console(cloud)
+    asked = {"url": "/api/review/classes/drop", "json": {"name": "fake"}}
+    assert client(app, "expert").post(**asked).status_code == 403
+    operator = client(app, "operator")
+    assert [operator.post(**asked).json() for _ in range(2)] == [{"change": 1}, {"change": None}]
 
 
 def test_lab_results_sheets_and_disagreements(cloud, pool):
