@@ -13,7 +13,7 @@ from herbx.photo_files import inspect_files, judge_as_lot, photos_in
 from herbx_base.durable import write_durably
 from herbx_base.errors import RefusedError
 from herbx_base.translation import Language
-from herbx_lots import NOT_STATED
+from herbx_lots import NOT_STATED, wording
 from herbx_lots.typed_input import lot_details, report_format
 from herbx_protocol.lots import Outcome
 from herbx_protocol.verdicts import Prediction
@@ -49,23 +49,27 @@ class Model:
         self.name: str = manifest.name
         self.classes: tuple[str, ...] = manifest.classes
         self.authentic: str | None = manifest.authentic
+        self.claims: tuple[str, ...] = manifest.claimable
+        """The classes that a lot can be said to be. Of several, each call must name one."""
         self.synthetic: bool = manifest.synthetic
         """It learned from rendered seeds, and says nothing about a real herb."""
         self.sha256: str = model.sha256
         self.backend: BackendName = model.backend
 
-    def inspect(self, photo: Photo) -> "Inspection":
-        """Find every seed and judge it.
+    def inspect(self, photo: Photo, *, claim: str | None = None) -> "Inspection":
+        """Find every piece, and judge whether it is the `claim`, by default the authentic class.
 
         Raises `RefusedError` for a photo that is unreadable, blurred, dark or blown out.
         """
-        found = self._model.inspect(_pixels(photo))
-        return Inspection(found.width, found.height, found.predictions, found, self._model)
+        model = self._model.claiming(claim)
+        found = model.inspect(_pixels(photo))
+        return Inspection(found.width, found.height, found.predictions, found, model)
 
     def inspect_lot(
         self,
         paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
         *,
+        claim: str | None = None,
         limit: float = 0.02,
         reference: str = NOT_STATED,
         supplier: str = NOT_STATED,
@@ -77,9 +81,10 @@ class Model:
         photo is refused, since a lot must not pass for want of its worst tray.
         """
         typed = {"reference": reference, "supplier": supplier, "inspector": inspector}
-        details = lot_details(f"{limit * 100:g}%", claim=self.authentic, sacks=1, **typed)
+        model = self._model.claiming(claim)
+        details = lot_details(f"{limit * 100:g}%", claim=model.claim, sacks=1, **typed)
         named = list(map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths))
-        report = judge_as_lot(self._model, details, inspect_files(self._model, photos_in(named)))
+        report = judge_as_lot(model, details, inspect_files(model, photos_in(named)))
         decision = report.lot.decision
         figures = (decision.tally.seeds, decision.share, decision.low, decision.high)
         return Lot(decision.outcome, *figures, tuple(map(str, report.left_out)), report)
@@ -102,19 +107,42 @@ class Inspection:
             raise RefusedError("view-unknown", name=view, choices=VIEWS)
         return explain(view, self._found.cutouts[index], self._found.heatmaps[index], self._model)
 
+    def references(self, index: int) -> dict[str, list[Pixels]]:
+        """RGB pictures of the reference pieces that are most like `specimens[index]`, by class.
+
+        The claim comes first, and then its likeliest rival. Only a library keeps any.
+        """
+        nearest = self._model.neighbours(self._found.cutouts[index])
+        return {name: [*map(decode_photo, jpegs)] for name, jpegs in nearest}
+
 
 @dataclass(frozen=True, eq=False)
 class Lot:
     outcome: Outcome
     seeds: int
     share: float | None
-    """The estimated counterfeit share. None if every seed was referred."""
+    """The estimated counterfeit share. None if every piece was referred, or in screening."""
     low: float
     high: float
     """Each end holds with 95% confidence."""
     left_out: tuple[str, ...]
     """Why each empty or repeated photo was not counted."""
     _report: "Report" = field(repr=False)
+
+    @property
+    def screening(self) -> bool:
+        """The claim's error rates are not known: `high` is 1, and the lot cannot pass."""
+        return self._report.lot.screening
+
+    @property
+    def recognised(self) -> dict[str, int]:
+        """The flagged pieces by the class that they were recognised as, the commonest first."""
+        return dict(self._report.lot.recognised)
+
+    @property
+    def wrong_delivery(self) -> str | None:
+        """The other class that most of the pieces are, if there is one."""
+        return wording.wrong_delivery(self.recognised, self.seeds)
 
     def save_report(self, path: str | os.PathLike[str], language: Language = "en") -> None:
         """As HTML, JSON or CSV, by the file's extension. Only HTML has a language."""

@@ -23,9 +23,12 @@ MAX_SEEDS = 100_000
 class PhotoLot:
     def __init__(self, details: LotDetails, model: Model) -> None:
         manifest = model.manifest
-        ref = ModelRef(name=manifest.name, sha256=model.sha256, synthetic=manifest.synthetic)
+        claim = None if manifest.authentic else manifest.claim_named(model.claim)
+        ref = ModelRef(
+            name=manifest.name, sha256=model.sha256, synthetic=manifest.synthetic, claim=claim
+        )
         self._lot = new_lot(details, ref, manifest, datetime.now(timezone.utc))
-        self._backend = model.backend
+        self._model = model
         self._trays: list[Evidence] = []
         self._seen, self._seeds = SeenTrays(), 0
         self.left_out: list[Phrase] = []
@@ -50,7 +53,7 @@ class PhotoLot:
             lot=self._lot.id,
             sack=1,
             model=self._lot.model,
-            backend=self._backend,
+            backend=self._model.backend,
             latency_ms=inspection.classify_ms,
             width=inspection.width,
             height=inspection.height,
@@ -66,4 +69,5 @@ class PhotoLot:
     def report(self) -> Report:
         lot = judged(self._lot, [tray.record for tray in self._trays])
         device = phrase("report-from-files", host=platform.node())
-        return Report(lot, self._trays, device, datetime.now(timezone.utc), self.left_out)
+        now, neighbours = datetime.now(timezone.utc), self._model.neighbours
+        return Report(lot, self._trays, device, now, self.left_out, neighbours=neighbours)

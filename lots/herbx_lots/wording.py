@@ -70,20 +70,20 @@ def recognised_as(recognised: Mapping[str, int], pieces: int) -> Phrase | None:
     return phrase("recognised-some", found=some_of(found)) if found else None
 
 
-def coverage(lot: LotRecord) -> list[Phrase]:
-    """Which look-alikes the result speaks for, a sentence each."""
+def coverage(lot: LotRecord, most: int = 8) -> list[Phrase]:
+    """Which look-alikes the result speaks for. A sentence each, which names at most `most`."""
     rates, said = lot.rates, []
     known = [*dict.fromkeys([*lot.rivals, *rates.by_rival])]
-    pooled = not rates.by_rival and rates.of_counterfeit.total
+    pooled = len(known) == 1 or not rates.by_rival
     rated = [] if lot.screening else known if pooled else [*rates.rated_rivals]
     if rated and pooled and len(rated) > 1:
-        said.append(phrase("covers-together", rivals=rated))
+        said.append(phrase("covers-together", rivals=some_of(rated, most)))
     elif rated:
-        said.append(phrase("covers-rivals", rivals=rated))
+        said.append(phrase("covers-rivals", rivals=some_of(rated, most)))
     elif lot.screening:
         said.append(phrase("covers-none"))
     if unmeasured := [name for name in known if name not in rated]:
-        said.append(phrase("covers-not-measured", rivals=unmeasured))
+        said.append(phrase("covers-not-measured", rivals=some_of(unmeasured, most)))
     return [*said, phrase("covers-not-unseen")]
 
 

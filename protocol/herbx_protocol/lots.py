@@ -197,7 +197,7 @@ class LotRecord(LotDetails, Versioned):
         """A check may have been shown only the easiest of several rivals, so theirs still hold."""
         if not self.check:
             return self.bundle_rates
-        if len(self.bundle_rates.by_rival) < 2:
+        if len({*self.rivals, *self.bundle_rates.by_rival}) < 2:
             return self.check.counts
         by_rival = self.bundle_rates.by_rival | self.check.counts.rated_rivals
         return self.check.counts.model_copy(update={"by_rival": by_rival})

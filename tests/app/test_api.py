@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import herbx
-from tests.support.bundles import colour_bundle, tray
+from tests.support.bundles import colour_bundle, colour_library, tray
 
 
 @pytest.fixture
@@ -110,3 +110,29 @@ def test_help_imports_no_heavy_library():
     code = "import sys, herbx.cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"cv2", "numpy", "pydantic", "sqlalchemy", "torch"}.isdisjoint(loaded)
+
+
+def test_a_library_judges_the_claim_that_it_is_given(tmp_path):
+    (tmp_path / "herbs.herbx").write_bytes(colour_library(screening=["green"]).content)
+    Image.fromarray(tray(0, 40)).save(photo := tmp_path / "tray.png")
+    library = herbx.load(tmp_path / "herbs.herbx")
+    assert library.claims == ("red", "green", "yellow")
+    with pytest.raises(herbx.RefusedError, match="needs a claim"):
+        library.inspect(photo)
+    nearest = library.inspect(photo, claim="red").references(0)
+    assert [(name, each[0][0, 0].argmax()) for name, each in nearest.items()] == [
+        ("red", 0),
+        ("green", 1),
+    ]
+    wrong, right = (library.inspect_lot(photo, claim=each, limit=0.2) for each in ("red", "green"))
+    assert (wrong.outcome, wrong.recognised, wrong.wrong_delivery) == (
+        "fail",
+        {"green": 40},
+        "green",
+    )
+    assert (right.outcome, right.screening, right.share, right.high) == (
+        "no-finding",
+        True,
+        None,
+        1,
+    )

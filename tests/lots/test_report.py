@@ -14,7 +14,7 @@ from herbx_lots.photo_lot import PhotoLot
 from herbx_lots.tally import judged
 from herbx_protocol.lots import Amendment, LotDetails, StationCheck
 from herbx_vision.model.inference import Model
-from tests.support.bundles import colour_bundle, tray
+from tests.support.bundles import colour_bundle, colour_library, tray
 
 
 @pytest.mark.parametrize("recalled", [False, True])
@@ -92,3 +92,31 @@ def test_the_forms_for_programs_have_no_language(report, form):
     content = report.render(form, "ko")
     assert content == report.render(form)
     assert "검사실, from photo files" in content.decode()
+
+
+def library_report(tmp_path, frame, limit=0.2, **options):
+    model = Model.load(colour_library(**options), tmp_path).claiming("red")
+    names = dict.fromkeys(("reference", "supplier", "claim", "inspector"), "red")
+    lot = PhotoLot(LotDetails(**names, sacks=1, limit=limit), model)
+    lot.add("tray.jpg", frame, model.inspect(frame))
+    return lot.report()
+
+
+def test_no_form_of_a_screening_report_reads_as_a_pass(tmp_path):
+    report = library_report(tmp_path, tray(40, 0), screening=["red"])
+    page, content = report.render("html").decode(), json.loads(report.render("json"))
+    assert "<strong>No finding (screening only)</strong>" in page
+    assert all(each in page for each in ("not a Pass", "no upper bound", "A Pass needs"))
+    assert "0.0%" not in page
+    assert (content["format"], content["lot"]["model"]["claim"]) == (2, "red")
+    row = next(csv.DictReader(io.StringIO(report.render("csv").decode("utf-8-sig"))))
+    assert (row["result"], row["share"], row["screening"]) == ("no-finding", "", "True")
+
+
+def test_a_wrong_delivery_heads_the_report_and_references_are_bounded(tmp_path):
+    report = library_report(tmp_path, tray(2, 60))
+    page = report.render("html").decode()
+    assert page.index("This is green") < page.index("<strong>Fail")
+    assert "hardest to catch: green, yellow" in page
+    assert page.count('class="references"') == 48
+    assert json.loads(report.render("json"))["format"] == 1

@@ -1,4 +1,5 @@
 import math
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -7,8 +8,10 @@ from hypothesis import strategies as st
 
 from herbx_lots import wording
 from herbx_lots.rule import RISK, decide, sacks_to_sample, seed_cap, settle, tightest_limit
-from herbx_protocol.lots import Tally
+from herbx_lots.tally import decided
+from herbx_protocol.lots import LotRecord, StationCheck, Tally
 from herbx_protocol.verdicts import ErrorCounts, VerdictCounts
+from tests.support import records
 
 
 def rates(size, errors=0, referred=0):
@@ -160,3 +163,101 @@ def test_a_thin_sack_is_not_called_another_sack():
     assert "Sample 2 more sacks before the lot can pass. Too few seeds came from sack 1" in advice(
         2
     )
+
+
+def with_rivals(**missed):
+    verdicts = Counter({("herb", "authentic"): 200})
+    for name, (count, size) in missed.items():
+        verdicts.update({(name, "authentic"): count, (name, "counterfeit"): size - count})
+    return ErrorCounts.of("herb", verdicts)
+
+
+LOOK_ALIKE = with_rivals(twin=(50, 100), easy=(0, 5000))
+scant_rates = st.builds(rates, st.sampled_from([0, 2, 10, 1000]))
+
+
+@given(tallies, limits, st.integers(0, 100), st.integers(20, 5000))
+def test_easy_herbs_never_help_a_lot_of_a_look_alike(tally, limit, missed, easy):
+    alone, diluted = (
+        with_rivals(twin=(missed, 100)),
+        with_rivals(twin=(missed, 100), easy=(0, easy)),
+    )
+    assert decide(tally, diluted, limit).high >= decide(tally, alone, limit).high
+
+
+def test_a_lot_of_the_hardest_rival_at_its_limit_seldom_passes():
+    def passes(known):
+        found = np.random.default_rng(0).binomial(50, 0.02 / 2, (100, 40)).cumsum(axis=1).tolist()
+        looks = (
+            [Tally(authentic=50 * n - k, confirmed=k) for n, k in enumerate(lot, 1)]
+            for lot in found
+        )
+        return np.mean([any(settle(each, known, 0.02) == "pass" for each in lot) for lot in looks])
+
+    assert passes(LOOK_ALIKE) <= RISK < 0.5 < passes(LOOK_ALIKE.model_copy(update={"by_rival": {}}))
+
+
+def test_a_rival_with_few_test_pieces_blocks_nothing():
+    assert settle(Tally(authentic=300), with_rivals(rare=(3, 3), easy=(0, 500)), 0.02) == "pass"
+
+
+@given(tallies, any_rates | scant_rates, limits, st.integers(0, 1), st.booleans())
+def test_screening_never_passes_and_fails_as_any_lot_does(tally, known, limit, sacks, closed):
+    screened = decide(tally, known, limit, sacks, closed, screening=True)
+    assert (screened.outcome != "pass", screened.high) == (True, 1)
+    assert (screened.outcome == "fail") == (settle(tally, known, limit) == "fail")
+    assert (screened.share is not None) == (screened.outcome == "fail")
+    if screened.outcome == "no-finding":
+        assert not sacks
+        assert tally.confirmed + tally.flagged + tally.unfamiliar < limit * tally.seeds
+        assert settle(Tally(authentic=tally.seeds), PERFECT, limit) == "pass"
+    said = " ".join(map(str, wording.advice(screened, limit)))
+    assert "can pass" not in said
+
+
+def test_screening_with_no_test_pieces_takes_nothing_on_trust():
+    def outcome(**counts):
+        return decide(Tally(**counts), rates(0), 0.02, screening=True).outcome
+
+    assert [outcome(authentic=50), outcome(authentic=250)] == ["more", "no-finding"]
+    assert outcome(authentic=200, cleared=50) == "no-finding"
+    assert outcome(authentic=100, referred=400) == outcome(flagged=500) == "review"
+    assert outcome(authentic=40, confirmed=10) == "fail"
+
+
+def test_a_station_check_lifts_neither_screening_nor_the_hardest_rival():
+    check = StationCheck(model=records.MODEL, counts=PERFECT, at=records.AT, done=True)
+
+    def result(**fields):
+        lot = records.lot(check=check, sacks_to_sample=1, **fields)
+        lot = decided(lot, {(1, "authentic", None): 240, (1, "flagged", "authentic"): 10})
+        stored = LotRecord.model_validate_json(lot.model_dump_json())
+        return stored.decision.outcome, stored.format
+
+    assert result() == ("pass", 1)
+    assert result(screening=True) == ("no-finding", 2)
+    assert result(bundle_rates=LOOK_ALIKE) == ("more", 1)
+
+
+@given(st.integers(10, 3000), st.floats(0, 0.2), any_rates | scant_rates, st.booleans())
+def test_a_herb_never_seen_is_reviewed_and_not_counted_on(pieces, rest, known, screening):
+    tally = Tally(unfamiliar=pieces, referred=int(pieces * rest))
+    decision = decide(tally, known, 0.02, more_sacks=2, screening=screening)
+    assert (decision.outcome, decision.more_seeds) == ("review", 0)
+    said = [each.code for each in wording.advice(decision, 0.02)]
+    assert said == ["advice-unknown-herb", "advice-review", *["advice-screening-only"] * screening]
+
+
+def test_a_result_says_which_look_alikes_it_covers():
+    known = with_rivals(twin=(1, 50), rare=(0, 3))
+    lot = records.lot(bundle_rates=known, rivals=("twin", "rare", "untested"))
+    covered, unmeasured, unseen = map(str, wording.coverage(lot))
+    assert covered.endswith(": twin")
+    assert unmeasured.endswith(": rare, untested")
+    assert "never shown" in unseen
+
+
+def test_only_a_majority_is_a_wrong_delivery():
+    assert str(wording.recognised_as({"nux": 6, "b": 1}, 10)).startswith("this is nux")
+    assert str(wording.recognised_as({"b": 1, "nux": 5}, 10)).endswith("as nux (5); b (1)")
+    assert wording.recognised_as({}, 10) is None

@@ -13,6 +13,7 @@ from herbx_cloud.console.access import TheCloud, Viewer
 from herbx_cloud.console.rendering import page
 from herbx_cloud.lots import search
 from herbx_cloud.lots.report import report, tray_records
+from herbx_lots import wording
 from herbx_lots.report import MEDIA_TYPES, Format
 from herbx_lots.tally import seeds_of
 
@@ -32,6 +33,7 @@ def lots_page(request: Request, _me: Viewer, wanted: Wanted, cloud: TheCloud) ->
         request,
         "lots.html",
         wanted=wanted,
+        words=wording,
         query=urlencode(wanted.model_dump(exclude_defaults=True, exclude={"page"})),
         found=search.search(cloud.store, wanted),
         page_size=search.PAGE,
@@ -52,7 +54,15 @@ def lot_page(request: Request, _me: Viewer, lot_id: LotId, cloud: TheCloud) -> R
         missing = error
     sha256 = stored.record.model.sha256
     version = cloud.registry.by_hash([sha256]).get(sha256)
-    return page(request, "lot.html", stored=stored, marked=marked, missing=missing, version=version)
+    return page(
+        request,
+        "lot.html",
+        stored=stored,
+        marked=marked,
+        missing=missing,
+        version=version,
+        words=wording,
+    )
 
 
 @router.get("/api/lots")

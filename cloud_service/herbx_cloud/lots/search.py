@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, model_validator
 from sqlalchemy import ColumnElement, Row, extract, func, or_, select
 
 from herbx_base.sheets import sheet_bytes
+from herbx_lots.wording import wrong_delivery
 from herbx_protocol.lots import LotRecord, Outcome, folded
 from herbx_store.objects import NotArrivedError
 from herbx_store.schema.records import lots
@@ -69,14 +70,17 @@ class Found(BaseModel, frozen=True):
 class Share(NamedTuple):
     lots: int = 0
     failed: int = 0
+    no_finding: int = 0
+    estimated: int = 0
+    """A lot with no finding has no estimate, so it cannot flatter its supplier's mean."""
     summed: float = 0
 
     @property
-    def mean(self) -> float:
-        return self.summed / self.lots
+    def mean(self) -> float | None:
+        return self.summed / self.estimated if self.estimated else None
 
     def plus(self, other: "Share") -> "Share":
-        return Share(self.lots + other.lots, self.failed + other.failed, self.summed + other.summed)
+        return Share._make(ours + theirs for ours, theirs in zip(self, other, strict=True))
 
 
 class Supplier(NamedTuple):
@@ -115,8 +119,12 @@ def by_supplier(store: Store, wanted: Search) -> list[Supplier]:
     Months are UTC, and spellings that differ only in case or spacing are one supplier.
     """
     keys = lots.c.supplier, *(extract(part, lots.c.received_at) for part in ("year", "month"))
-    sums = func.count(), func.count().filter(lots.c.outcome == "fail"), func.sum(lots.c.share)
-    query = select(*keys, *sums).where(lots.c.share.is_not(None), *wanted.conditions())
+    failed, no_finding = (lots.c.outcome == each for each in ("fail", "no-finding"))
+    counts = func.count(), func.count().filter(failed), func.count().filter(no_finding)
+    sums = func.count(lots.c.share), func.coalesce(func.sum(lots.c.share), 0)
+    query = select(*keys, *counts, *sums).where(
+        lots.c.share.is_not(None) | no_finding, *wanted.conditions()
+    )
     spelt: dict[str, str] = {}
     months: dict[str, dict[date, Share]] = defaultdict(dict)
     overall: dict[str, Share] = defaultdict(Share)
@@ -127,7 +135,7 @@ def by_supplier(store: Store, wanted: Search) -> list[Supplier]:
             months[name][month] = share.plus(months[name].get(month, Share()))
             overall[name] = share.plus(overall[name])
     found = (Supplier(name, overall[name], months[name]) for name in overall)
-    return sorted(found, key=lambda each: -each.overall.mean)
+    return sorted(found, key=lambda each: -(each.overall.mean or 0))
 
 
 def spreadsheet(store: Store, wanted: Search, recalled: Set[str]) -> bytes:
@@ -139,7 +147,8 @@ def spreadsheet(store: Store, wanted: Search, recalled: Set[str]) -> bytes:
 
 
 _COLUMNS = """lot supplier claim site received_at result share share_low share_high limit seeds
-    inspector closed_at model model_version model_recalled synthetic device id"""
+    inspector closed_at model model_version model_recalled synthetic device id screening
+    wrong_delivery"""
 
 
 def _cells(row: Row[tuple[object, ...]], recalled: Set[str]) -> tuple[object, ...]:
@@ -150,5 +159,6 @@ def _cells(row: Row[tuple[object, ...]], recalled: Set[str]) -> tuple[object, ..
         *(decision.outcome, decision.share, decision.low, decision.high, lot.limit),
         *(decision.tally.seeds, lot.inspector, lot.closed_at and lot.closed_at.isoformat()),
         *(model.name, model.version, model.sha256 in recalled, model.synthetic),
-        *(row.device_id, lot.id),
+        *(row.device_id, lot.id, lot.screening),
+        wrong_delivery(lot.recognised, decision.tally.seeds),
     )

@@ -1,20 +1,25 @@
 """A lot's test report: one self-contained HTML page, JSON or CSV. Users' text stays text."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from herbx_base.phrases import Phrase
 from herbx_base.sheets import sheet_bytes
 from herbx_base.translation import Language
 from herbx_lots.report.evidence import Evidence
 from herbx_lots.tally import LotSeed, seeds_of
+from herbx_lots.wording import wrong_delivery
 from herbx_protocol.lots import LotRecord
 
-REPORT_FORMAT = 1
-"""Of the JSON report."""
+if TYPE_CHECKING:
+    from herbx_vision.model.inference import Neighbours
+    from herbx_vision.photo.cutouts import Cutout
+
+REPORT_FORMAT = 2
+"""Of the JSON report. Only a screening lot's is written in it, and any other's in 1."""
 Format = Literal["html", "json", "csv"]
 MEDIA_TYPES: dict[Format, str] = {
     "html": "text/html; charset=utf-8",
@@ -33,6 +38,8 @@ class Report:
     """Why each photo that was offered, but not counted, was left out."""
     recalled: bool = False
     """The model that judged the lot has since been withdrawn."""
+    neighbours: "Callable[[Cutout, int], Sequence[Neighbours]] | None" = None
+    """`Model.neighbours`, where the model that judged the lot is at hand."""
 
     @property
     def seeds(self) -> list[LotSeed]:
@@ -52,7 +59,7 @@ class Report:
 
     def _json(self) -> str:
         content = {
-            "format": REPORT_FORMAT,
+            "format": REPORT_FORMAT if self.lot.screening else 1,
             "device": str(self.device),
             "made_at": self.made_at.isoformat(),
             "model_recalled": self.recalled,
@@ -68,7 +75,7 @@ class Report:
         """A row for each seed, with the lot's result on every row so that files can be stacked."""
         lot = self.lot
         amendments = {(each.tray, each.specimen + 1): each for each in lot.amendments}
-        of_lot = {
+        of_lot: dict[str, object] = {
             "lot": lot.reference,
             "supplier": lot.supplier,
             "claim": lot.claim,
@@ -85,6 +92,10 @@ class Report:
             "model_sha256": lot.model.sha256,
             "model_recalled": self.recalled,
             "synthetic": lot.model.synthetic,
+        }
+        last: dict[str, object] = {  # Last, so that the released columns keep their places.
+            "screening": lot.screening,
+            "wrong_delivery": wrong_delivery(lot.recognised, lot.decision.tally.seeds),
         }
         rows: list[dict[str, object]] = []
         for ref, tray, prediction, finding in self.seeds:
@@ -109,6 +120,6 @@ class Report:
                 "amended_at": amendment and amendment.at.isoformat(),
                 "amended_because": amendment and amendment.reason,
             }
-            rows.append(of_lot | of_seed)
-        rows = rows or [dict(of_lot)]
+            rows.append(of_lot | of_seed | last)
+        rows = rows or [of_lot | last]
         return sheet_bytes(rows[0], (row.values() for row in rows))

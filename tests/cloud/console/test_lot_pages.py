@@ -10,6 +10,7 @@ from herbx_cloud.console.app import build_console
 from herbx_cloud.ingest.storing import Delivery, ingest
 from herbx_cloud.lots import search
 from herbx_lots.photo_lot import PhotoLot
+from herbx_lots.tally import decided
 from herbx_protocol.lots import LotDetails
 from herbx_protocol.packets import lot_packet
 from herbx_store.schema.base import now
@@ -103,3 +104,24 @@ def test_the_clouds_report_is_the_stations_once_every_tray_has_arrived(tmp_path)
     assert warnings() == ([False, False], "False")
     cloud.registry.recall([lot.model.sha256], "operator", "a drill", PASSPHRASE)
     assert warnings() == ([True, True], "True")
+
+
+def test_a_lot_with_no_finding_is_no_pass_for_its_supplier(tmp_path):
+    cloud = new_cloud(tmp_path)
+    clean = records.lot(id="a" * 32, supplier="Clean", sacks_to_sample=1, screening=True)
+    clean = decided(clean, {(1, "authentic", None): 300})
+    wrong = decided(records.lot(), {(1, "flagged", "counterfeit"): 30}, {"<nux>": 30})
+    send(cloud, [lot_packet(clean), lot_packet(wrong)])
+    http = client(build_console(cloud), "viewer")
+    summed = [each.overall for each in search.by_supplier(cloud.store, search.Search())]
+    assert [(each.no_finding, each.mean) for each in summed] == [(0, 1), (1, None)]
+    assert http.get("/api/lots", params={"outcome": "pass"}).json()["total"] == 0
+    listed = http.get("/lots").text
+    assert ("Wrong delivery" in listed, "badge good" in listed) == (True, False)
+    assert "This is not a Pass" in http.get(f"/lots/{clean.id}").text
+    assert "This is &lt;nux&gt;" in http.get(f"/lots/{wrong.id}").text
+    rows = csv.DictReader(io.StringIO(http.get("/api/lots.csv").text))
+    assert {(row["result"], row["screening"], row["wrong_delivery"]) for row in rows} == {
+        ("no-finding", "True", ""),
+        ("fail", "False", "<nux>"),
+    }

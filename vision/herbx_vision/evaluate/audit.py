@@ -1,27 +1,44 @@
-"""Is this model cheating? What a shortcut alone would score, and whether verdicts follow one."""
+"""Is this model cheating? What a shortcut alone would score, and whether verdicts follow one.
 
+A flag blocks a release, so it is raised only when the sample shows, with 95% confidence, that a
+figure is past its limit. Each kind of flag shares that risk among its shifts or classes.
+"""
+
+import math
 from collections.abc import Sequence
+from statistics import NormalDist
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from herbx_base.errors import RefusedError
-from herbx_base.phrases import Phrase, phrase
+from herbx_base.phrases import Phrase, phrase, some_of
 from herbx_base.threads import across_cores
 from herbx_protocol.message import Message
-from herbx_protocol.verdicts import Box, Prediction
-from herbx_vision.evaluate.shifts import SHIFTS, Shift
+from herbx_protocol.verdicts import MIN_RATED, Box
+from herbx_vision.evaluate.confounds import Cue, Sample, Source, find_confounds
+from herbx_vision.evaluate.judging import Judged, judge_each, read
+from herbx_vision.evaluate.shifts import SHIFTS
 from herbx_vision.model.inference import Model
 from herbx_vision.photo.cutouts import Cutout
 
 MAX_SHIFTED = 400
-"""Shifts are tried on at most this many specimens, spread evenly."""
+"""A shift is tried on at most this many specimens, and on fewer once its answer is plain."""
+LEAST_SHIFTED = 80
 
+_STAGES = (LEAST_SHIFTED, 160, MAX_SHIFTED)
 _BATCH = 16
+_RISK = 0.05
 _MAX_FLIPPED = 0.05
 _MAX_SIZE_GAP = 0.15
 _MAX_CALIBRATION_ERROR = 0.1
+_SHIFTS_OF_CUE: dict[Cue, tuple[str, ...]] = {
+    "backdrop": ("background",),
+    "site": ("colour_cast", "smaller"),
+    "noise": ("blur", "smaller"),
+    "sharpness": ("blur",),
+}
 _CAUSES = {
     "smaller": phrase("audit-shift-smaller"),
     "larger": phrase("audit-shift-larger"),
@@ -55,6 +72,8 @@ class Audit(Message):
     """What the model seems to lean on, in English. Empty for a sound one."""
     flag_phrases: tuple[Phrase, ...] = ()
     """The same, for a reader of any language. An audit that an earlier release stored has none."""
+    confounds: tuple[Phrase, ...] = ()
+    """Classes that can be told by how they were photographed. They block nothing themselves."""
 
     @property
     def worst_size_group(self) -> float:
@@ -63,7 +82,8 @@ class Audit(Message):
     def figures(self) -> dict[str, float]:
         names = ("size_alone", "colour_alone", "worst_size_group", "calibration_error")
         flips = {f"flipped_{name}": each.flipped for name, each in self.shifts.items()}
-        return {name: getattr(self, name) for name in names} | flips | {"flags": len(self.flags)}
+        counts = {"flags": len(self.flags), "confounds": len(self.confounds)}
+        return {name: getattr(self, name) for name in names} | flips | counts
 
 
 def audit(
@@ -71,67 +91,122 @@ def audit(
     cutouts: Sequence[Cutout],
     boxes: Sequence[Box],
     truths: Sequence[str],
-    sources: Sequence[tuple[str, str]] | None = None,
+    sources: Sequence[Source] | None = None,
+    training: Sample | None = None,
 ) -> Audit:
+    """A library with no claim judges each piece as its own class.
+
+    Confounds are sought in `training`, or else among these pieces if their `sources` are known.
+    """
     if not truths:
         raise RefusedError("audit-has-no-seeds")
-    truth = np.array(truths)
-    predictions = model.classify(cutouts, boxes).predictions
-    right = _labels(predictions) == truth
+    truth, trials = np.array(truths), _Trials(model, cutouts, truths)
+    right = np.array([each.label for each in trials.before]) == truth
     areas = np.log([box.width * box.height for box in boxes])
     colours = np.array([cv2.mean(each.rgb, each.mask)[:3] for each in cutouts])
+    order = np.random.default_rng(0).permutation(len(truth))
+    tried = across_cores(lambda name: trials.under(name, order), [*SHIFTS])
+    flips = {
+        name: phrase("audit-flag-flips", shift=_CAUSES[name], flipped=result.flipped)
+        for name, (result, too_many) in zip(SHIFTS, tried, strict=True)
+        if too_many
+    }
 
-    picks = np.linspace(0, len(truth) - 1, min(len(truth), MAX_SHIFTED), dtype=int)
+    sample = training or (Sample(cutouts, truths, sources) if sources else None)
+    confounds = find_confounds(sample) if sample else []
+    for cue, classes, _ in confounds:
+        for name in _SHIFTS_OF_CUE[cue]:
+            result, too_many = trials.under(name, order[np.isin(truth[order], classes)])
+            if too_many:
+                facts = {"shift": _CAUSES[name], "flipped": result.flipped}
+                flips[name] = phrase("audit-flag-confound", **facts, classes=some_of(classes))
 
-    def under(shift: Shift) -> ShiftResult:
-        rng, after = np.random.default_rng(0), list[Prediction]()
-        for some in np.array_split(picks, 1 + len(picks) // _BATCH):
-            shifted = [shift(cutouts[at], rng) for at in some]
-            after += model.classify(shifted, [boxes[at] for at in some]).predictions
-        return _compare([predictions[at] for at in picks], after, truth[picks])
-
-    shifts = dict(zip(SHIFTS, across_cores(under, [*SHIFTS.values()]), strict=True))
-
-    size_groups = {
+    halves = {
         name: _halves(right[truth == name], areas[truth == name]) for name in sorted(set(truths))
     }
-    calibration_error = _calibration_error(predictions, right)
-    flags = _flags(shifts, size_groups, calibration_error)
+    known = np.isin(truth, model.manifest.classes)  # A stranger's class has no probability.
+    confidence = np.array([each.probability for each in trials.before])
+    calibration_error, miscalibrated = _calibration(confidence[known], right[known])
+    flags = [*flips.values(), *_size_flags(halves)]
+    if miscalibrated:
+        flags.append(phrase("audit-flag-calibration", gap=calibration_error))
     return Audit(
         specimens=len(truth),
         accuracy=right.mean(),
         size_alone=_accuracy_of(areas[:, None], truth),
         colour_alone=_accuracy_of(colours, truth),
-        size_groups=size_groups,
-        shifts=shifts,
+        size_groups={
+            name: {size: each.mean() for size, each in of.items()} for name, of in halves.items()
+        },
+        shifts={name: result for name, (result, _) in zip(SHIFTS, tried, strict=True)},
         calibration_error=calibration_error,
         flags=tuple(map(str, flags)),
-        flag_phrases=flags,
+        flag_phrases=tuple(flags),
+        confounds=tuple(each.said for each in confounds),
     )
 
 
-def _labels(predictions: Sequence[Prediction]) -> NDArray[np.str_]:
-    return np.array([each.label for each in predictions])
+class _Trials:
+    """Verdicts before and after each shift. No piece is judged twice under one."""
+
+    def __init__(self, model: Model, cutouts: Sequence[Cutout], truths: Sequence[str]) -> None:
+        self._model, self._cutouts, self._truths = model, cutouts, truths
+        self.before = judge_each(model, read(model, cutouts), truths)
+        self._after: dict[str, dict[int, Judged]] = {name: {} for name in SHIFTS}
+
+    def under(self, shift: str, order: NDArray[np.int64]) -> tuple[ShiftResult, bool]:
+        """The result on the first of these pieces, and whether it shows that too many flip."""
+        for stage in _STAGES:
+            picks = order[:stage].tolist()
+            after = self._judged(shift, picks)
+            flips = sum(
+                {self.before[at].verdict, new.verdict} == {"authentic", "counterfeit"}
+                for at, new in zip(picks, after, strict=True)
+            )
+            chance = _chance_of_at_least(flips, len(picks), _MAX_FLIPPED)
+            too_many = len(picks) >= MIN_RATED and chance < _RISK / len(SHIFTS) / len(_STAGES)
+            if too_many or flips <= _MAX_FLIPPED * len(picks):
+                break
+        right = sum(new.label == self._truths[at] for at, new in zip(picks, after, strict=True))
+        referred, count = sum(each.verdict == "refer" for each in after), len(picks) or 1
+        result = ShiftResult(
+            flipped=flips / count, accuracy=right / count, referred=referred / count
+        )
+        return result, too_many
+
+    def _judged(self, shift: str, picks: list[int]) -> list[Judged]:
+        after, change = self._after[shift], SHIFTS[shift]
+        new = [at for at in picks if at not in after]
+        for start in range(0, len(new), _BATCH):
+            some = new[start : start + _BATCH]
+            shifted = [change(self._cutouts[at], np.random.default_rng(at)) for at in some]
+            claims = [self.before[at].claim for at in some]
+            judged = judge_each(self._model, read(self._model, shifted), claims)
+            after.update(zip(some, judged, strict=True))
+        return [after[at] for at in picks]
 
 
-def _compare(
-    before: Sequence[Prediction], after: Sequence[Prediction], truth: NDArray[np.str_]
-) -> ShiftResult:
-    pairs = ({old.verdict, new.verdict} for old, new in zip(before, after, strict=True))
-    return ShiftResult(
-        flipped=sum(pair == {"authentic", "counterfeit"} for pair in pairs) / len(truth),
-        accuracy=(_labels(after) == truth).mean(),
-        referred=sum(each.verdict == "refer" for each in after) / len(truth),
-    )
+def _chance_of_at_least(hits: int, trials: int, rate: float) -> float:
+    return 1 - sum(math.comb(trials, n) * rate**n * (1 - rate) ** (trials - n) for n in range(hits))
 
 
-def _halves(right: NDArray[np.bool_], areas: NDArray[np.float64]) -> dict[str, float]:
+def _halves(right: NDArray[np.bool_], areas: NDArray[np.float64]) -> dict[str, NDArray[np.bool_]]:
     halves = np.array_split(right[np.argsort(areas)], 2)
-    return {
-        name: each.mean()
-        for name, each in zip(("small", "large"), halves, strict=True)
-        if len(each)
-    }
+    return {name: each for name, each in zip(("small", "large"), halves, strict=True) if len(each)}
+
+
+def _size_flags(halves: dict[str, dict[str, NDArray[np.bool_]]]) -> list[Phrase]:
+    """By Agresti and Caffo's bound on the difference of two shares."""
+    rated = {name: of for name, of in halves.items() if sum(map(len, of.values())) >= MIN_RATED}
+    flags = []
+    for name, of in rated.items():
+        sizes = np.array([len(each) + 2 for each in of.values()])
+        shares = np.array([each.sum() + 1 for each in of.values()]) / sizes
+        spread = math.sqrt((shares * (1 - shares) / sizes).sum())
+        if np.ptp(shares) + NormalDist().inv_cdf(_RISK / len(rated)) * spread > _MAX_SIZE_GAP:
+            small, large = of["small"].mean(), of["large"].mean()
+            flags.append(phrase("audit-flag-size-gap", label=name, small=small, large=large))
+    return flags
 
 
 def _accuracy_of(features: NDArray[np.float64], truth: NDArray[np.str_]) -> float:
@@ -147,26 +222,10 @@ def _accuracy_of(features: NDArray[np.float64], truth: NDArray[np.str_]) -> floa
     return float(np.mean(scores.argmax(axis=1) == members))
 
 
-def _calibration_error(predictions: Sequence[Prediction], right: NDArray[np.bool_]) -> float:
-    confidence = np.array([each.probabilities[each.label] for each in predictions])
-    bins = np.minimum(confidence * 10, 9).astype(int)
-    return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
-
-
-def _flags(
-    shifts: dict[str, ShiftResult],
-    size_groups: dict[str, dict[str, float]],
-    calibration_error: float,
-) -> tuple[Phrase, ...]:
-    flags = [
-        phrase("audit-flag-flips", shift=_CAUSES[name], flipped=each.flipped)
-        for name, each in shifts.items()
-        if each.flipped > _MAX_FLIPPED
-    ]
-    for name, halves in size_groups.items():
-        if max(halves.values()) - min(halves.values()) > _MAX_SIZE_GAP:
-            small, large = halves["small"], halves["large"]
-            flags.append(phrase("audit-flag-size-gap", label=name, small=small, large=large))
-    if calibration_error > _MAX_CALIBRATION_ERROR:
-        flags.append(phrase("audit-flag-calibration", gap=calibration_error))
-    return tuple(flags)
+def _calibration(confidence: NDArray[np.float64], right: NDArray[np.bool_]) -> tuple[float, bool]:
+    """The error, and whether it is too large once what chance adds to each bin is taken off."""
+    bins, gaps = np.minimum(confidence * 10, 9).astype(int), confidence - right
+    total, squares = np.abs(np.bincount(bins, gaps)).sum(), np.bincount(bins, gaps**2)
+    by_chance = np.sqrt(squares).sum() + NormalDist().inv_cdf(1 - _RISK) * np.sqrt(squares.sum())
+    too_large = len(right) >= MIN_RATED and total - by_chance > _MAX_CALIBRATION_ERROR * len(right)
+    return float(total / (len(right) or 1)), bool(too_large)

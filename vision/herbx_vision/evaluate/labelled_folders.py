@@ -65,7 +65,11 @@ def whole_seeds(frame_rgb: Pixels) -> list[tuple[Box, Cutout]]:
 
 def read_seeds(path: Path) -> list[tuple[Box, Cutout]]:
     """A photo's whole seeds, or an exported crop's one. Raises `RefusedError`, naming the file."""
-    frame_rgb = read_photo(path)
+    return seeds_in(path, read_photo(path))
+
+
+def seeds_in(path: Path, frame_rgb: Pixels) -> list[tuple[Box, Cutout]]:
+    """Like `read_seeds`, of a file whose pixels have been read."""
     if len(frame_rgb) <= MAX_SIDE_PX:
         with suppress(RefusedError):
             cutout = decode_cutout(path.read_bytes())

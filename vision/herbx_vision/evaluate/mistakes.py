@@ -7,11 +7,10 @@ from typing import Literal, NamedTuple
 from herbx_base.phrases import Phrase
 from herbx_base.translation import Language
 from herbx_base.web.pages import Pages
-from herbx_protocol.verdicts import Prediction, Verdict
+from herbx_protocol.verdicts import Verdict
 
 MAX_PICTURED = 300
 """Of each kind. The rest are listed by name."""
-_SURE = 0.99
 
 Kind = Literal["mistake", "suspect"]
 """A wrong verdict or class, or a label that is probably wrong."""
@@ -31,18 +30,6 @@ class Mistake(NamedTuple):
     verdict: Verdict | None
     """None for a training piece, which gets none."""
     kind: Kind
-
-
-def kind_of(prediction: Prediction, truth: str, claim: str, classes: Sequence[str]) -> Kind | None:
-    """None if a labelled piece, judged under `claim`, was got right or was rightly referred.
-
-    A label is suspect when the model knows its class, and is still sure of another one.
-    """
-    wrong = prediction.verdict == ("counterfeit" if truth == claim else "authentic")
-    if truth not in classes or prediction.label == truth:
-        return "mistake" if wrong else None
-    sure = prediction.verdict != "refer" and prediction.probabilities[prediction.label] >= _SURE
-    return "suspect" if sure else "mistake"
 
 
 def mistakes_page(title: str | Phrase, mistakes: Sequence[Mistake], language: Language) -> bytes:

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 def inspect(
     paths: Annotated[list[Path], typer.Argument(metavar="PHOTO_OR_DIR...")],
     model_file: Annotated[Path, typer.Option("--model", help="A .herbx bundle.")],
+    claim: lot_text.ClaimOption = None,
     as_json: JsonFlag = False,
     report: Annotated[
         list[Path] | None,
@@ -49,7 +50,7 @@ def inspect(
         list[str] | None,
         typer.Option(
             help="What --explain draws: grad-cam++ (the default), grad-cam, occlusion, lime, rgb,"
-            " grey, edge or all. Repeatable."
+            " grey, edge, references (of a library) or all. Repeatable."
         ),
     ] = None,
     backend: Annotated[
@@ -63,12 +64,14 @@ def inspect(
     from herbx_vision.model.inference import Model
 
     reports = {path: report_format(path) for path in report or ()}
-    views = _views(view, explain)
     photos = photos_in(paths)
-    model = Model.load(Bundle.open(model_file), home() / "cache", backend)
+    model = Model.load(Bundle.open(model_file), home() / "cache", backend).claiming(claim)
     manifest = model.manifest
+    views = _views(view, explain, model)
     if manifest.synthetic:
         stderr.print(f"{manifest.name} is a synthetic model: it says nothing about a real herb")
+    if manifest.claim(model.claim).screening:
+        stderr.print(f"{model.claim} is for screening only: its error rates are not known")
     refusals: list[RefusedError] = []
 
     def show_each() -> "Iterator[Inspected]":
@@ -88,7 +91,7 @@ def inspect(
     shown, finished = show_each(), None
     if reports:
         typed = {"reference": lot, "supplier": supplier, "inspector": inspector, "sacks": 1}
-        details = lot_details(limit, claim=manifest.authentic, **typed)
+        details = lot_details(limit, claim=model.claim, **typed)
         try:
             finished = judge_as_lot(model, details, shown)
         except RefusedError as error:
@@ -113,20 +116,27 @@ def inspect(
             lot_text.print_result(finished.lot)
 
 
-def _views(wanted: list[str] | None, folder: Path | None) -> "list[View]":
+def _views(wanted: list[str] | None, folder: Path | None, model: "Model") -> "list[View]":
     if not wanted:
         return ["grad-cam++"]
-    from herbx_vision.model.explain import VIEWS
+    from herbx_vision.model.explain import VIEWS, views_of
 
     if folder is None:
         raise RefusedError("view-needs-folder")
     if unknown := set(wanted) - {*VIEWS, "all"}:
         raise RefusedError("view-unknown", name=unknown.pop(), choices=(*VIEWS, "all"))
-    return [view for view in VIEWS if view in wanted or "all" in wanted]
+    if "references" in wanted and "references" not in views_of(model.manifest):
+        raise RefusedError("view-needs-library", model=model.manifest.name)
+    return [view for view in views_of(model.manifest) if view in wanted or "all" in wanted]
 
 
 def _print_photo(photo: str, inspection: "Inspection", model: "Model", as_json: bool) -> None:
+    from herbx_lots import wording
+    from herbx_lots.tally import recognised_in
+
     predictions, manifest = inspection.predictions, model.manifest
+    recognised = recognised_in(predictions)
+    delivered = wording.wrong_delivery(recognised, len(predictions))
     if as_json:
         print_json(
             {
@@ -140,11 +150,17 @@ def _print_photo(photo: str, inspection: "Inspection", model: "Model", as_json: 
                     "synthetic": manifest.synthetic,
                 },
                 "backend": model.backend,
+                "claim": model.claim,
+                "screening": manifest.claim(model.claim).screening,
+                "recognised": dict(recognised.most_common()),
+                "wrong_delivery": delivered,
             },
             more=True,
         )
         return
     stdout.print(f"{photo}: {lot_text.verdict_counts(predictions)}")
+    if delivered and (said := wording.recognised_as(recognised, len(predictions))):
+        stdout.print(f"  {said.sentences('en')}")
     rows = [
         (f"  {n}", p.verdict, p.reason, p.label, percent(p.probabilities[p.label]), list(p.box))
         for n, p in enumerate(predictions, 1)

@@ -8,8 +8,8 @@ from PIL import Image, ImageFilter
 
 from herbx_base.errors import RefusedError
 from herbx_lots.typed_input import parse_limit
-from herbx_vision.model.explain import VIEWS
-from tests.support.bundles import colour_bundle, tray
+from herbx_vision.model.explain import VIEWS, views_of
+from tests.support.bundles import colour_bundle, colour_library, tray
 
 
 @pytest.fixture
@@ -86,8 +86,25 @@ def test_the_report_and_errors_follow_the_terminals_language(inspect, tmp_path, 
 
 def test_every_view_is_drawn_on_request(inspect, tmp_path):
     assert inspect("--explain", "why", "--view", "all", a=tray(1, 0)).returncode == 0
-    pictures = [(tmp_path / "why" / "001-a" / f"001-{view}.png").read_bytes() for view in VIEWS]
-    assert len(set(pictures)) == len(VIEWS)
+    views = views_of(colour_bundle().manifest)
+    pictures = [(tmp_path / "why" / "001-a" / f"001-{view}.png").read_bytes() for view in views]
+    assert len(set(pictures)) == len(VIEWS) - 1
+    assert "not a library" in inspect("--explain", "why", "--view", "references").stderr
+
+
+def test_a_library_needs_a_claim_and_names_a_wrong_delivery(inspect, tmp_path):
+    (tmp_path / "red.herbx").write_bytes(colour_library().content)
+    assert "give the claim (--claim), one of red, green, yellow" in inspect(a=tray(1, 9)).stderr
+    done = inspect("--claim", "Red", "--explain", "why", "--view", "references")
+    assert "This is green, not the herb on the label (9 of 10 pieces)." in done.stdout
+    picture = np.asarray(Image.open(tmp_path / "why" / "001-a" / "001-references.png"))
+    assert [picture[y, 320].argmax() for y in (60, 190)] == [0, 1]  # Red above, and green below.
+    line = json.loads(inspect("--claim", "green", "--json").stdout)
+    assert (line["claim"], line["recognised"], line["wrong_delivery"]) == (
+        "green",
+        {"red": 1},
+        None,
+    )
 
 
 @pytest.mark.parametrize(
