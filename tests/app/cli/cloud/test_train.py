@@ -78,7 +78,7 @@ def test_an_unreadable_photo_fails_the_evaluation(labelled):
         herbx("evaluate", *labelled)
 
 
-def test_folders_of_another_herb_are_refused(labelled, tmp_path):
+def test_folders_of_another_herb_are_scored_as_strangers(labelled, tmp_path):
     save(tray(3, 0), tmp_path / "other" / "ginseng" / "tray.png")
-    with pytest.raises(RefusedError, match="holds ginseng, but the model knows red, green"):
-        herbx("evaluate", tmp_path / "other", *labelled[1:])
+    done = herbx("evaluate", tmp_path / "other", *labelled[1:])
+    assert "counterfeits missed 100.0%" in done.stdout
