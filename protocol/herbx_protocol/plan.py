@@ -7,24 +7,42 @@ writes the plan can choose among approved bundles and nothing else.
 import hashlib
 from typing import Literal, NamedTuple
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from herbx_base.phrases import Phrase, phrase, said
-from herbx_protocol.manifest import BUNDLE_FORMAT
+from herbx_protocol.encoder_part import EncoderPart
 from herbx_protocol.message import Id, Message, Name, Note, Sha256, Versioned
 from herbx_protocol.trays import ModelRef
 
 METADATA_ROUTE = "/releases/metadata/"
 TARGETS_ROUTE = "/releases/targets/"
 PLAN_TARGET = "plan/fleet.json"
+FORMAT_HEADER = "Herbx-Bundle-Format"
+"""The newest bundle format that a download's caller reads. Without it, 1."""
 
 
 def bundle_target(sha256: str) -> str:
     return f"bundles/{sha256}"
 
 
-def engine_target(bundle_sha256: str, profile: str) -> str:
-    return f"engines/{bundle_sha256}-{hashlib.sha256(profile.encode()).hexdigest()[:16]}"
+def engine_target(engine_key: str, profile: str) -> str:
+    return f"engines/{engine_key}-{hashlib.sha256(profile.encode()).hexdigest()[:16]}"
+
+
+class Approval(ModelRef):
+    """The `custom` data of an approved bundle's signed target."""
+
+    bundle_format: PositiveInt = 1
+    encoder: EncoderPart | None = None
+
+    @property
+    def ref(self) -> ModelRef:
+        return ModelRef.model_validate(self.model_dump())
+
+    @property
+    def engine_key(self) -> str:
+        """The bundle's own `engine_key`, known before it is downloaded."""
+        return self.encoder.sha256 if self.encoder else self.sha256
 
 
 def rank(device: str, bundle_sha256: str) -> float:
@@ -147,7 +165,7 @@ class Comparison(Message):
 
 
 class ReleaseStatus(Message):
-    bundle_format: int = Field(default=BUNDLE_FORMAT, ge=0, lt=2**31)
+    bundle_format: int = Field(default=1, ge=0, lt=2**31)
     """The newest bundle format that this agent reads."""
     plan_serial: NonNegativeInt = 0
     serving: tuple[Serving, ...] = ()

@@ -1,5 +1,6 @@
 """The decisions about model versions and keys. Each is signed, and in the ledger."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
@@ -10,12 +11,14 @@ from tuf.api.metadata import TargetFile, Targets
 
 from herbx_base.errors import RefusedError
 from herbx_base.phrases import Phrase, phrase
-from herbx_protocol.plan import bundle_target, engine_target
-from herbx_protocol.trays import ModelRef
+from herbx_protocol.encoder_part import encoder_part
+from herbx_protocol.plan import Approval, bundle_target, engine_target
 from herbx_registry.rollout.steps import recall
 from herbx_registry.signing.keys import KeyRole
 from herbx_registry.signing.ledger import Entry, Sealed, verify
 from herbx_registry.signing.publication import Publication, changing
+from herbx_registry.signing.repository import approvals
+from herbx_registry.versions.claims import screening_claims
 from herbx_registry.versions.gates import Gate
 from herbx_registry.versions.records import Version, VersionRecords
 from herbx_store.restores import on_hold
@@ -78,32 +81,48 @@ class Registry(VersionRecords):
         ]
         if faults and not override.strip():
             raise RefusedError("version-blocked", version=version, faults=faults)
-        target = TargetFile.from_data(bundle_target(version.sha256), self.bundle(version))
-        synthetic = version.manifest.synthetic
-        ref = ModelRef(
-            name=version.name, sha256=version.sha256, version=version.number, synthetic=synthetic
-        )
-        target.unrecognized_fields["custom"] = ref.model_dump()
+        content, manifest = self.bundle(version), version.manifest
+        target = TargetFile.from_data(bundle_target(version.sha256), content)
+        target.unrecognized_fields["custom"] = Approval(
+            name=version.name,
+            sha256=version.sha256,
+            version=version.number,
+            synthetic=manifest.synthetic,
+            bundle_format=manifest.format,
+            encoder=encoder_part(content) if manifest.is_library else None,
+        ).model_dump(exclude_none=True)
         with self._approving(passphrase) as (change, targets):
             if version.sha256 in change.repository.recalled:
                 raise RefusedError("version-recalled", version=version)
             targets.targets[target.path] = target
             action = "approve despite gates" if faults else "approve"
-            results: JsonValue = [gate.model_dump(exclude={"phrases"}) for gate in gates]
-            change.record(actor, action, override, version.name, version.sha256, gates=results)
+            results = [gate.model_dump(exclude={"phrases", "details"}) for gate in gates]
+            details: dict[str, JsonValue] = {"gates": [*results]}
+            if screening := screening_claims(version.manifest):
+                details["screening"] = [*screening]
+            change.record(actor, action, override, version.name, version.sha256, **details)
+
+    def served_by_engine(self, engine_key: str) -> list[Version]:
+        """The approved versions that run on engines of this key, or else the one that it names."""
+        approved = approvals(self.published().repository.targets).values()
+        hashes = [each.sha256 for each in approved if each.engine_key == engine_key]
+        return list(self.by_hash(hashes or [engine_key]).values())
 
     def attach_engine(
         self, version: Version, profile: str, engine: bytes, actor: str, passphrase: str
     ) -> None:
-        """Approve a TensorRT engine, built from this version, for stations with that hardware."""
+        """Approve a TensorRT engine, built from this version, for stations with that hardware.
+
+        It serves every version that has the same encoder.
+        """
         if not engine:
             raise RefusedError("engine-file-empty")
-        target = TargetFile.from_data(engine_target(version.sha256, profile), engine)
-        sha256 = target.hashes["sha256"]
+        sha256 = hashlib.sha256(engine).hexdigest()
         self.store.objects.put(f"engines/{sha256}", engine)
         with self._approving(passphrase) as (change, targets):
-            if bundle_target(version.sha256) not in targets.targets:
+            if (approval := approvals(targets).get(version.sha256)) is None:
                 raise RefusedError("engine-before-approval", version=version)
+            target = TargetFile.from_data(engine_target(approval.engine_key, profile), engine)
             targets.targets[target.path] = target
             details = {"profile": profile, "engine": sha256}
             change.record(actor, "attach engine", "", version.name, version.sha256, **details)
@@ -111,16 +130,19 @@ class Registry(VersionRecords):
     def recall(
         self, hashes: Iterable[str], actor: str, reason: str | Phrase, passphrase: str
     ) -> None:
-        """Remove bundles and their engines from the targets, and from every plan, for good."""
+        """Remove bundles from the targets and every plan, for good, and engines that none needs."""
         if not str(reason).strip():
             raise RefusedError("recall-needs-reason")
         names = {sha256: name for sha256, (name, _) in self.numbers().items()}
         with self._approving(passphrase, even_if_held=True) as (change, targets):
             for sha256 in sorted(set(hashes) - set(change.repository.recalled)):
-                targets.targets = {p: t for p, t in targets.targets.items() if sha256 not in p}
+                targets.targets.pop(bundle_target(sha256), None)
                 targets.unrecognized_fields["recalled"].append(sha256)
                 change.tracks = {name: recall(t, sha256) for name, t in change.tracks.items()}
                 change.record(actor, "recall", reason, names.get(sha256), sha256)
+            needed = (f"engines/{each.engine_key}-" for each in approvals(targets).values())
+            kept = ("bundles/", *needed)
+            targets.targets = {p: t for p, t in targets.targets.items() if p.startswith(kept)}
 
     def ledger(self) -> list[Entry]:
         """Raises `RefusedError` if it has been tampered with."""

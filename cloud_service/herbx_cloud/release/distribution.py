@@ -1,6 +1,7 @@
 """Serve the signed releases to stations, and keep them moving without a person.
 
 Nothing is served while a restore is on hold, and no bundle or engine unless it is approved.
+A bundle goes only to a caller that says it can read its format.
 """
 
 import logging
@@ -19,7 +20,7 @@ from tuf.api.metadata import Metadata, Timestamp
 from herbx_base.errors import RefusedError, UnavailableError
 from herbx_base.phrases import phrase
 from herbx_cloud.release import rollouts
-from herbx_protocol.plan import METADATA_ROUTE, PLAN_TARGET, TARGETS_ROUTE, Plan
+from herbx_protocol.plan import FORMAT_HEADER, METADATA_ROUTE, PLAN_TARGET, TARGETS_ROUTE, Plan
 from herbx_registry.signing.repository import LIFETIME, parse_targets
 
 if TYPE_CHECKING:
@@ -53,10 +54,17 @@ def router(cloud: "Cloud") -> APIRouter:
         return Response(read_file(PLAN_TARGET), media_type="application/json")
 
     @routes.get(TARGETS_ROUTE + "{kind}/{name}")
-    def target(kind: str, name: str, range: Annotated[str, Header()] = "") -> Response:
+    def target(
+        kind: str,
+        name: str,
+        range: Annotated[str, Header()] = "",
+        readable: Annotated[int, Header(alias=FORMAT_HEADER)] = 1,
+    ) -> Response:
         approved = parse_targets(read_file("targets.json")).targets.get(f"{kind}/{name}")
         if approved is None:
             raise HTTPException(404)
+        if (approved.custom or {}).get("bundle_format", 1) > readable:
+            raise HTTPException(406)
         content = memoryview(read_object(f"{kind}/{approved.hashes['sha256']}"))
         resumed = re.fullmatch(r"bytes=([0-9]{1,12})-", range)
         if resumed is None or not 0 < (start := int(resumed[1])) < len(content):

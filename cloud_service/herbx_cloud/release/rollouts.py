@@ -150,17 +150,18 @@ def pin(cloud: "Cloud", version: Version, device: str, actor: str, reason: str =
     device = _whole_id(cloud, device)
     if not list_devices(cloud.store, only=device):
         raise RefusedError("version-pin-station-revoked", device=device)
-    too_old = _unable_to_read(cloud, version)
-    _check_releasable(version, {id_: too_old[id_] for id_ in too_old.keys() & {device}})
+    _check_releasable(version, _unable_to_read(cloud, version, device))
     decide = partial(steps.pin, device=device, sha256=version.sha256)
     _apply(cloud, version.name, decide, actor, "pin", reason, version.sha256, device=device)
 
 
 def unpin(cloud: "Cloud", name: str, device: str, actor: str, reason: str = "") -> None:
     device = _whole_id(cloud, device)
-    pinned = cloud.registry.published().track(name).pins.get(device)
-    if pinned is None:
+    track = cloud.registry.published().track(name)
+    if (pinned := track.pins.get(device)) is None:
         raise RefusedError("version-pin-absent", device=device, name=name)
+    for version in cloud.registry.by_hash(filter(None, [track.stable, track.newest])).values():
+        _check_releasable(version, _unable_to_read(cloud, version, device))
     decide = partial(steps.pin, device=device, sha256=None)
     _apply(cloud, name, decide, actor, "unpin", reason, pinned, device=device)
 
@@ -203,7 +204,7 @@ def progress(cloud: "Cloud", admitted: Sequence[Device] | None = None) -> list[P
                 next_step=steps.next_step(track, stations).why if trial else None,
                 halted=track.halted_said,
                 comparisons=steps.comparisons(track, stations) if trial else {},
-                stations=tuple(_placement(track, each, numbers) for each in stations),
+                stations=tuple(_placement(track, each, versions) for each in stations),
             )
         )
     return found
@@ -253,10 +254,11 @@ def _apply(
         change.record(actor, action, reason, name, sha256 or before.newest, **details)
 
 
-def _unable_to_read(cloud: "Cloud", version: Version) -> dict[str, str]:
+def _unable_to_read(cloud: "Cloud", version: Version, only: str | None = None) -> dict[str, str]:
     """Sites by station. The database picks them, so that a large fleet slows no release."""
     readable = devices.c.status[("releases", "bundle_format")].as_integer()
     query = select(devices.c.id, devices.c.site).where(readable < version.manifest.format)
+    query = query.filter_by(id=only) if only else query
     with cloud.store.read() as connection:
         return {row.id: row.site for row in connection.execute(query.filter_by(revoked_at=None))}
 
@@ -273,10 +275,15 @@ def _check_releasable(version: Version, too_old: Mapping[str, str]) -> None:
         )
 
 
-def _placement(track: Track, station: StationState, numbers: dict[str | None, int]) -> Placement:
+def _placement(track: Track, station: StationState, versions: Mapping[str, Version]) -> Placement:
     status = station.status or ReleaseStatus()
     serving = next((each for each in status.serving if each.model.name == track.name), None)
     causes = [each.cause_said for each in status.failures if each.name == track.name]
+    assigned = [versions[each] for each in track.assignment(station.id) if each]
+    needed = max((each.manifest.format for each in assigned), default=0)
+    if station.status and status.bundle_format < needed:
+        causes = [phrase("station-too-old", format=needed)]
+    planned = versions.get(track.assignment(station.id).serve or "")
     if not causes and status.update_error:
         causes = [said(status.update_phrase, status.update_error)]
     return Placement(
@@ -284,7 +291,7 @@ def _placement(track: Track, station: StationState, numbers: dict[str | None, in
         site=station.site,
         online=station.online,
         pinned=station.id in track.pins,
-        planned=numbers.get(track.assignment(station.id).serve),
+        planned=planned.number if planned else None,
         serving=serving.model.version if serving else None,
         backend=serving.backend if serving else None,
         trouble=phrase("listed", items=causes) if causes else None,

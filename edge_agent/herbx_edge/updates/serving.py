@@ -19,7 +19,8 @@ from herbx_base.phrases import Phrase, phrase, verbatim
 from herbx_edge.status import problem_of
 from herbx_edge.updates.shadow import Shadow, ShadowJob, classify_again
 from herbx_edge.updates.slots import MAX_CRASHES, Slots
-from herbx_protocol.plan import Comparison, Failure, Plan, ReleaseStatus, Serving
+from herbx_protocol.manifest import BUNDLE_FORMAT
+from herbx_protocol.plan import Approval, Comparison, Failure, Plan, ReleaseStatus, Serving
 from herbx_protocol.trays import ModelRef
 from herbx_protocol.verdicts import Prediction
 from herbx_vision.arrays import Pixels
@@ -39,6 +40,20 @@ _log = logging.getLogger(__name__)
 class Installed:
     ref: ModelRef
     model: Model
+
+    def claiming(self, claim: str | None) -> "Installed":
+        """The same loaded model, for one of its claims. Raises `RefusedError` for any other."""
+        model = self.model.claiming(claim)
+        named = None if model.manifest.authentic else model.claim
+        return Installed(self.ref.model_copy(update={"claim": named}), model)
+
+    def counterpart(self, other: "Installed") -> "Installed | None":
+        """Another version of this model, for the same claim. None if it cannot judge that."""
+        both_single = self.model.manifest.authentic and other.model.manifest.authentic
+        try:
+            return other.claiming(None if both_single else self.model.claim)
+        except RefusedError:
+            return None
 
 
 class Models:
@@ -106,6 +121,7 @@ class Models:
             name = installed.ref.name
             serve, beside = self._state.assignment(name)
             other, trial = self._loaded.get(beside or ""), self._trial(name)
+        other = other and installed.counterpart(other)
         if other and trial and serve == installed.ref.sha256 and inspection.predictions:
             rerun = partial(self._rerun, other)
             self._shadow.submit(ShadowJob(name, trial, tray_id, lot_id, inspection, rerun))
@@ -116,6 +132,7 @@ class Models:
             problem = self._update_problem
             trials = {name: self._trial(name) for name in self._state.names()}
             return ReleaseStatus(
+                bundle_format=BUNDLE_FORMAT,
                 plan_serial=self._state.plan.serial,
                 serving=tuple(
                     Serving(
@@ -133,13 +150,17 @@ class Models:
                 update_phrase=problem,
             )
 
-    def approve(self, approved: Iterable[ModelRef], recalled: Iterable[str]) -> None:
+    def approve(self, approved: Iterable[Approval], recalled: Iterable[str]) -> None:
         """Take the verified list of approvals. Any other model has stopped serving on return."""
         with self._lock:
             gone = tuple(sorted({*self._state.recalled, *recalled}))
-            allowed = {ref.sha256: ref for ref in approved if ref.sha256 not in gone}
+            allowed = {each.sha256: each for each in approved if each.sha256 not in gone}
             self._loaded = {sha: each for sha, each in self._loaded.items() if sha in allowed}
-            self._change(approved=allowed, recalled=gone)
+            self._change(
+                approved={sha256: each.ref for sha256, each in allowed.items()},
+                engine_keys={sha256: each.engine_key for sha256, each in allowed.items()},
+                recalled=gone,
+            )
         self.wake()
 
     def follow(self, plan: Plan, device: str) -> None:
@@ -205,7 +226,7 @@ class Models:
             self._loaded = {sha: each for sha, each in self._loaded.items() if sha in needed}
             for name in state.names():
                 needed |= set(self._usable(name)[:2])
-            self.slots.keep_only(needed)
+            self.slots.keep_only(needed | {state.engine_keys.get(sha, sha) for sha in needed})
 
     def _report(self) -> None:
         if (status := self.status()) != self._reported:
@@ -250,7 +271,9 @@ class Models:
                 path.unlink()
                 return None
             with self.slots.running(sha256, "load"):
-                installed = Installed(ref, self._load_model(Bundle.from_bytes(content)))
+                bundle = Bundle.from_bytes(content)
+                installed = Installed(ref, self._load_model(bundle))
+                engine_key = bundle.engine_key
         except (RefusedError, OSError) as error:
             self._set_aside(ref, problem_of(error))
             return None
@@ -258,7 +281,10 @@ class Models:
             if sha256 not in self._state.approved:
                 return None
             self._loaded[sha256] = installed
-            self._change(failures={k: f for k, f in self._state.failures.items() if k != sha256})
+            self._change(
+                failures={k: f for k, f in self._state.failures.items() if k != sha256},
+                engine_keys=self._state.engine_keys | {sha256: engine_key},
+            )
         return installed
 
     def _trial(self, name: str) -> Comparison | None:

@@ -29,6 +29,8 @@ class SlotState(Versioned):
     device: str = ""
     plan: Plan = Plan()
     approved: dict[str, ModelRef] = Field(default_factory=dict)
+    engine_keys: dict[str, str] = Field(default_factory=dict)
+    """By approved bundle, what its engines are named after."""
     recalled: tuple[str, ...] = ()
     """Never forgotten, so a cloud restored from a backup cannot bring one back."""
     active: dict[str, str] = Field(default_factory=dict)
@@ -90,7 +92,7 @@ class Slots:
         return self.folder / "bundles" / f"{sha256}.herbx"
 
     def keep_only(self, hashes: Set[str]) -> None:
-        """Delete every other bundle, with its engines, crash counts and unfinished downloads."""
+        """Delete the bundles, engines, crash counts and unfinished downloads of other hashes."""
         for name in ("bundles", "engines", "running"):
             for path in (self.folder / name).glob("[!.]*"):
                 if path.name[:64] not in hashes:

@@ -19,8 +19,7 @@ from tuf.ngclient.updater import Updater
 
 from herbx_base.durable import write_durably
 from herbx_base.errors import RefusedError
-from herbx_protocol.plan import METADATA_ROUTE, PLAN_TARGET, TARGETS_ROUTE, Plan
-from herbx_protocol.trays import ModelRef
+from herbx_protocol.plan import METADATA_ROUTE, PLAN_TARGET, TARGETS_ROUTE, Approval, Plan
 
 MAX_PLAN_BYTES = 16 << 20
 AS_STORED = {"Accept-Encoding": "identity"}
@@ -40,11 +39,9 @@ class Signed(Updater):
         self.targets = signed.targets
         """Signed by the approval key itself, never by a key that it delegates to."""
         self.recalled: list[str] = signed.unrecognized_fields["recalled"]
-        self.approved = [
-            ModelRef.model_validate(target.custom)
-            for path, target in self.targets.items()
-            if path.startswith("bundles/")
-        ]
+        bundles = (each for path, each in self.targets.items() if path.startswith("bundles/"))
+        approvals = (Approval.model_validate(each.custom) for each in bundles)
+        self.approved = {each.sha256: each for each in approvals}
 
     def plan(self) -> Plan:
         target = self.get_targetinfo(PLAN_TARGET)

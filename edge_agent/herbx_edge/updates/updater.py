@@ -1,12 +1,16 @@
 """Fetch what the signed plan asks of this station. Whatever goes wrong, the old model serves on.
 
-It checks when it is told of a release, and on a timer in case it was not told.
+It checks when it is told of a release, and on a timer in case it was not told. Of a library whose
+encoder the station holds already, it fetches only the rest.
 """
 
+import hashlib
 import logging
 import os
 import random
 import threading
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -23,9 +27,13 @@ from herbx_edge.status import problem_of
 from herbx_edge.updates.serving import Models
 from herbx_edge.updates.trust import AS_STORED, Signed
 from herbx_edge.uplink.identity import Identity
-from herbx_protocol.plan import TARGETS_ROUTE, bundle_target, engine_target
+from herbx_protocol.encoder_part import EncoderPart
+from herbx_protocol.manifest import BUNDLE_FORMAT
+from herbx_protocol.plan import FORMAT_HEADER, TARGETS_ROUTE, bundle_target, engine_target
 from herbx_vision.model.backends import tensorrt
 
+_BLOCK_BYTES = 1 << 20
+_PARTIAL = ".partial"
 _log = logging.getLogger(__name__)
 
 
@@ -64,7 +72,7 @@ class Updater:
         identity, models = self._identity, self._models
         try:
             signed = Signed(identity.http, identity.tuf_root, models.slots.folder / "trust")
-            models.approve(signed.approved, signed.recalled)
+            models.approve(signed.approved.values(), signed.recalled)
             # After the approvals, so that a recall lands even if the plan cannot be read.
             models.follow(signed.plan(), identity.device_id)
             # A bundle that is refused must not keep another from the station.
@@ -103,8 +111,9 @@ class Updater:
             return phrase("update-not-approved", sha256=sha256[:12])
         if not (path := self._models.slots.path(sha256)).exists():
             try:
-                self._fetch_engine(signed, sha256)
-                self._download(signed.targets[bundle_target(sha256)], path)
+                approval = signed.approved[sha256]
+                self._fetch_engine(signed, approval.engine_key)
+                self._fetch_bundle(signed.targets[bundle_target(sha256)], approval.encoder, path)
             except RefusedError as error:
                 return error.phrase
             except httpx2.HTTPStatusError as error:
@@ -114,13 +123,22 @@ class Updater:
             self._models.wake()
         return None
 
-    def _fetch_engine(self, signed: Signed, sha256: str) -> None:
+    def _fetch_bundle(self, target: TargetFile, encoder: EncoderPart | None, path: Path) -> None:
+        """If what began with a copy of the encoder does not verify, the whole file is fetched."""
+        if encoder and _begin_with(encoder, path.with_suffix(_PARTIAL)):
+            try:
+                return self._download(target, path)
+            except RefusedError as error:
+                _log.warning("downloading the whole bundle instead: %s", error)
+        return self._download(target, path)
+
+    def _fetch_engine(self, signed: Signed, engine_key: str) -> None:
         """An engine only saves a build, so one that does not verify is done without."""
-        if not any(path.startswith(f"engines/{sha256}") for path in signed.targets):
+        if not any(path.startswith(f"engines/{engine_key}") for path in signed.targets):
             return
         profile = tensorrt.hardware_profile()
-        if profile and (target := signed.targets.get(engine_target(sha256, profile))):
-            path = tensorrt.engine_path(self._models.slots.folder, sha256, profile)
+        if profile and (target := signed.targets.get(engine_target(engine_key, profile))):
+            path = tensorrt.engine_path(self._models.slots.folder, engine_key, profile)
             try:
                 if not path.exists():
                     self._download(target, path)
@@ -130,7 +148,7 @@ class Updater:
     def _download(self, target: TargetFile, path: Path) -> None:
         """Resume from what is on disk. `path` appears only once it is whole and verified."""
         path.parent.mkdir(exist_ok=True)
-        partial = path.with_suffix(".partial")
+        partial = path.with_suffix(_PARTIAL)
         try:
             with partial.open("a+b") as file:
                 if file.tell() < target.length:
@@ -148,7 +166,7 @@ class Updater:
         fsync_dir(path.parent)
 
     def _receive(self, target: TargetFile, file: BinaryIO) -> None:
-        headers = AS_STORED | {"Range": f"bytes={file.tell()}-"}
+        headers = AS_STORED | {"Range": f"bytes={file.tell()}-", FORMAT_HEADER: str(BUNDLE_FORMAT)}
         url = TARGETS_ROUTE + target.path
         with self._identity.http.stream("GET", url, headers=headers) as response:
             response.raise_for_status()
@@ -160,3 +178,25 @@ class Updater:
                     raise LengthOrHashMismatchError(f"it is longer than {target.length} bytes")
                 if self._poked.is_set():
                     raise _InterruptedError
+
+
+def _begin_with(encoder: EncoderPart, partial: Path) -> bool:
+    """Start a download with the encoder of a bundle that lies beside it, unless it is past that."""
+    if partial.exists() and partial.stat().st_size >= encoder.length:
+        return True
+    for held in partial.parent.glob("*.herbx"):
+        # The bundle may be pruned meanwhile, and a full disk is the download's to report.
+        with suppress(OSError), held.open("rb") as source:
+            digest = hashlib.sha256()
+            for block in _blocks(source, encoder.length):
+                digest.update(block)
+            if digest.hexdigest() == encoder.sha256:
+                with partial.open("wb") as file:
+                    file.writelines(_blocks(source, encoder.length))
+                return True
+    return False
+
+
+def _blocks(source: BinaryIO, length: int) -> Iterator[bytes]:
+    source.seek(0)
+    return (source.read(min(_BLOCK_BYTES, length - at)) for at in range(0, length, _BLOCK_BYTES))

@@ -28,7 +28,7 @@ from tuf.api.metadata import (
 from tuf.api.serialization.json import JSONSerializer
 
 from herbx_base.errors import RefusedError
-from herbx_protocol.plan import PLAN_TARGET, Plan
+from herbx_protocol.plan import PLAN_TARGET, Approval, Plan
 from herbx_registry.signing.keys import Keyring, KeyRole
 
 LIFETIME: dict[KeyRole, timedelta] = {
@@ -163,6 +163,12 @@ class Repository:
 def parse_targets(content: bytes) -> Targets:
     """Shared between callers, as every page and every station asks for the same."""
     return Metadata[Targets].from_bytes(content).signed
+
+
+def approvals(targets: Targets) -> dict[str, Approval]:
+    """By their bundles' hashes."""
+    bundles = (each for path, each in targets.targets.items() if path.startswith("bundles/"))
+    return {each.hashes["sha256"]: Approval.model_validate(each.custom) for each in bundles}
 
 
 def _delegate_plan(online: Key) -> Delegations:

@@ -122,8 +122,8 @@ def test_rollout_is_refused_unless_approved_and_readable(fleet, stations):
     with pytest.raises(RefusedError, match="not approved"):
         rollouts.start(fleet.cloud, add_version(fleet.registry, V2), [], Limits(), "operator")
     newer = approved(fleet.registry, V3)
-    newer = newer.model_copy(update={"manifest": newer.manifest.model_copy(update={"format": 2})})
-    with pytest.raises(RefusedError, match=r"2 stations.*cannot read bundle format 2"):
+    newer = newer.model_copy(update={"manifest": newer.manifest.model_copy(update={"format": 3})})
+    with pytest.raises(RefusedError, match=r"2 stations.*cannot read bundle format 3"):
         rollouts.start(fleet.cloud, newer, [], Limits(), "operator")
     assert step(fleet).stable == 1
 

@@ -52,8 +52,8 @@ def spoil_outputs(monkeypatch):
     run = OnnxRuntime._run_batch
 
     def spoilt(self, inputs):
-        outputs = run(self, inputs)
-        return outputs._replace(logits=outputs.logits * np.nan) if len(inputs) > 2 else outputs
+        logits, *others = run(self, inputs)
+        return [logits * np.nan if len(inputs) > 2 else logits, *others]
 
     monkeypatch.setattr(OnnxRuntime, "_run_batch", spoilt)
 

@@ -2,7 +2,6 @@ import gc
 import importlib.util
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,9 +13,8 @@ from herbx_vision.model.bundle import Reference
 from herbx_vision.model.inference import Model
 from tests.support import needs
 from tests.support.bundles import colour_bundle, tray
+from tests.support.gpu import faked_gpu
 from tests.support.sources import briefly_trained_default
-
-FAKE_GPU = Path(__file__).parents[2] / "support" / "fake_gpu"
 
 BUILD = """
 import sys, tensorrt_rtx_bindings as trt
@@ -58,20 +56,8 @@ def test_every_backend_gives_the_same_outputs(name, tmp_path):
 
 @pytest.fixture
 def fake_gpu(monkeypatch):
-    def forget():
-        tensorrt._probe.cache_clear()
-        for name in ("tensorrt", "cuda", "cuda.bindings", "cuda.bindings.runtime"):
-            monkeypatch.delitem(sys.modules, name, raising=False)
-
-    before = set(sys.modules)
-    forget()
-    monkeypatch.syspath_prepend(FAKE_GPU)
-    monkeypatch.setenv("PYTHONPATH", str(FAKE_GPU))
-    yield monkeypatch
-    tensorrt._probe.cache_clear()
-    for name in set(sys.modules) - before:
-        if name.partition(".")[0] in ("tensorrt", "cuda"):
-            del sys.modules[name]
+    with faked_gpu(monkeypatch):
+        yield monkeypatch
 
 
 def test_tensorrt_serves_any_tray_from_buffers_that_it_reuses_and_frees(fake_gpu, tmp_path):
