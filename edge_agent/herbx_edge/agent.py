@@ -1,6 +1,7 @@
 """A whole station in one process: its parts, started in order and stopped in reverse."""
 
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -31,6 +32,7 @@ logger = logging.getLogger(__name__)
 _VERSION = version("herbx")
 _STUCK_AFTER_S = 300
 _SET_ASIDE_SHOWN = 20
+_CLAIM_FOLDER = re.compile(r"claim *=([^/]+)(?:/model *=([^/]+))?", re.IGNORECASE)
 
 
 class Agent:
@@ -128,14 +130,19 @@ class Agent:
         self, tray_id: str, subfolders: tuple[str, ...], frame_rgb: Pixels, content: bytes
     ) -> bytes:
         lot_id, sack = None, None
-        if subfolders:
+        claim, model = self.settings.folder.claim, self.settings.folder.model
+        chosen = _CLAIM_FOLDER.fullmatch("/".join(subfolders))
+        if chosen and not self.station.lots.store.named(subfolders[0]):
+            claim, model = chosen.groups()
+        elif subfolders:
             lot_id = self._lot_named(subfolders[0])
             if len(subfolders) > 2 or not all(n.isdecimal() and int(n) for n in subfolders[1:]):
                 raise RefusedError("inbox-folder-not-a-sack")
             sack = int(subfolders[1]) if subfolders[1:] else None
         result = self.station.inspect(
             self.frames.calibrated(Frame(frame_rgb, "photo", content)),
-            claim=self.settings.folder.claim,
+            claim=claim,
+            model=model,
             lot_id=lot_id,
             sack=sack,
             tray_id=tray_id,

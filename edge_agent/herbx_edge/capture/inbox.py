@@ -1,6 +1,7 @@
 """A folder whose photos are each inspected exactly once, and never deleted.
 
     photo.jpg                  inspected on its own
+    claim=HERB/photo.jpg       the same, as that herb; model=NAME/ inside it picks the model
     LOT/photo.jpg              added to the open lot with that reference or id
     LOT/SACK/photo.jpg         the same, from that sack
     done/…/photo.jpg           afterwards, beside photo.jpg.json
@@ -50,7 +51,9 @@ class FolderSettings(Section):
     path: Path = Path("inbox")
     """The watched folder: absolute, or beneath the agent's folder."""
     claim: Name | None = None
-    """Picks the model for photos outside a lot. Unset, the only model."""
+    """What photos outside a lot or a `claim=` folder are said to be. Unset, the only claim."""
+    model: Name | None = None
+    """Which model judges them, where several cover that claim."""
     settle_s: PositiveFloat = 1.0
     """How long a file must stay unchanged before it is read."""
 

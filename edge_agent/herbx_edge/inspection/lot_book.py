@@ -4,20 +4,21 @@ Whenever the station is killed, whatever a lot counts is in the outbox or goes t
 start: a tray is queued before it is counted, and a revision stays marked until it is queued.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Literal
 
 from herbx_base.errors import RefusedError, UnavailableError
+from herbx_edge.inspection.claims import Served, covering
 from herbx_edge.inspection.lot_store import LotStore, NotFoundError
 from herbx_edge.updates.shadow import classify_again
 from herbx_edge.uplink.outbox import Outbox
 from herbx_lots.repeats import Fingerprint, SeenTrays, fingerprint
 from herbx_lots.report import Report
 from herbx_lots.report.evidence import Evidence
-from herbx_lots.tally import LotSeed, decided, new_lot
+from herbx_lots.tally import LotSeed, decided, model_fields, new_lot, recognised_in
 from herbx_protocol import packets
 from herbx_protocol.lots import (
     CHECK_SEEDS,
@@ -28,9 +29,7 @@ from herbx_protocol.lots import (
     Review,
     SeedRef,
     StationCheck,
-    folded,
 )
-from herbx_protocol.manifest import Manifest
 from herbx_protocol.trays import ModelRef, TrayRecord
 from herbx_protocol.verdicts import ErrorCounts, VerdictCounts
 from herbx_vision.model.inference import Inspection, Model
@@ -55,9 +54,11 @@ class LotBook:
         with suppress(UnavailableError):  # An agent must start on a full disk, to drain it.
             self._queue_revisions()
 
-    def open(self, details: LotDetails, served: Iterable[tuple[ModelRef, Manifest]]) -> LotRecord:
+    def open(
+        self, details: LotDetails, served: Iterable[Served], model_name: str | None = None
+    ) -> LotRecord:
         """Start a lot, for good, on the served model that covers its claim."""
-        model, manifest = covering(details.claim, served)
+        model, manifest = covering(details.claim, served, model_name)
         with self._changing():
             if self.store.is_open(details.reference):
                 raise RefusedError("lot-already-open", lot=details.reference)
@@ -75,7 +76,8 @@ class LotBook:
             if (repeat := _repeat(prints, self._seen_in(lot))) is not None:
                 raise RefusedError("lot-tray-repeated", tray=repeat + 1)
             self.store.put_tray(len(lot.trays) + 1, tray, prints)
-            lot = _sendable(self._save(lot, trays=(*lot.trays, counted)))
+            recognised = self.store.recognised(lot) + recognised_in(record.specimens)
+            lot = _sendable(self._save(lot, recognised, trays=(*lot.trays, counted)))
             self._outbox.put_tray(record, tray.crops, frame)
             return lot
 
@@ -95,8 +97,11 @@ class LotBook:
                 )
                 for seed in self.seeds(lot, review.seeds)
             ]
+            trays = {ref.tray for ref in review.seeds}
+            elsewhere = self.store.recognised(lot) - self.store.recognised_on(lot.id, trays)
             self.store.put_finding(lot.id, review.seeds, review.finding)
-            return _sendable(self._save(lot, amendments=(*lot.amendments, *amendments)))
+            recognised = elsewhere + self.store.recognised_on(lot.id, trays)
+            return _sendable(self._save(lot, recognised, amendments=(*lot.amendments, *amendments)))
 
     def close(self, lot_id: str, inspector: str) -> LotRecord:
         """End sampling. A lot that has neither passed nor failed becomes inconclusive."""
@@ -110,7 +115,8 @@ class LotBook:
             lot = _still_open(self.store.lot(lot_id))
             if lot.model.sha256 == ref.sha256:  # Another thread was first.
                 return lot
-            covering(lot.claim, [(ref, model.manifest)])
+            ref, _ = covering(lot.model.claim or lot.claim, [(ref, model.manifest)])
+            model = model.claiming(ref.claim)
             for number, tray in enumerate(self._evidence(lot), 1):
                 cutouts = [decode_cutout(crop) for crop in tray.crops]
                 predictions, heatmaps = classify_again(model, cutouts, tray.record.specimens)
@@ -118,10 +124,9 @@ class LotBook:
                 self.store.put_verdicts(number, tray.record.model_copy(update=changes), heatmaps)
             return self._save(
                 lot,
-                model=ref,
+                self.store.recognised_on(lot.id, range(1, len(lot.trays) + 1)),
+                **model_fields(ref, model.manifest),
                 earlier_models=(*lot.earlier_models, lot.model),
-                bundle_rates=model.manifest.held_out.counts,
-                same_lot=model.manifest.same_lot,
                 check=self._finished_check(ref),
             )
 
@@ -144,9 +149,9 @@ class LotBook:
         """Count a tray of known seeds. Once finished, a check applies to open lots too."""
         prints = fingerprint_of(inspection)
         with self._changing():
-            if _repeat(prints, SeenTrays(self.store.check_fingerprints(model.sha256))) is not None:
+            if _repeat(prints, SeenTrays(self.store.check_fingerprints(model))) is not None:
                 raise RefusedError("check-tray-repeated")
-            before = self.store.checks().get(model.sha256)
+            before = self.store.check(model)
             none = ErrorCounts(of_authentic=VerdictCounts(), of_counterfeit=VerdictCounts())
             counts = (before.counts if before else none).model_dump(exclude={"by_rival"})
             for prediction in inspection.predictions:
@@ -156,19 +161,19 @@ class LotBook:
                 model=model, counts=ErrorCounts(**counts), at=self._clock(), done=done
             )
             self.store.put_check(check, prints)
-            for lot in self.store.open_lots(model.sha256) if done else ():
+            for lot in self._open_under(model) if done else ():
                 if lot.check in (None, before):
                     self._save(lot, check=check)
             return check
 
-    def forget_checks(self, sha256: str | None = None) -> None:
-        """Start one model's check over, or all, as after a change of camera or lamp.
+    def forget_checks(self, only: ModelRef | None = None) -> None:
+        """Start the check of one model and claim over, or all, as after a change of lamp.
 
         An open lot with trays keeps the check, which alone describes them, and takes no more.
         """
         with self._changing():
-            for model in [sha256] if sha256 else self.store.checks():
-                for lot in self.store.open_lots(model):
+            for model in [only] if only else [each.model for each in self.store.checks().values()]:
+                for lot in self._open_under(model):
                     if lot.check and not lot.trays:
                         self._save(lot, check=None)
                 self.store.delete_check(model)
@@ -185,9 +190,15 @@ class LotBook:
                 self._outbox.put_lot(lot)
                 self.store.mark_queued(lot.id)
 
-    def _save(self, lot: LotRecord, **changes: object) -> LotRecord:
+    def _open_under(self, model: ModelRef) -> list[LotRecord]:
+        return [lot for lot in self.store.open_lots(model.sha256) if lot.model.claim == model.claim]
+
+    def _save(
+        self, lot: LotRecord, recognised: Mapping[str, int] | None = None, /, **changes: object
+    ) -> LotRecord:
+        recognised = self.store.recognised(lot) if recognised is None else recognised
         lot = LotRecord.model_validate(dict(lot) | changes)
-        lot = decided(lot, self.store.counts(lot.id, len(lot.trays)))
+        lot = decided(lot, self.store.counts(lot.id, len(lot.trays)), recognised)
         self.store.put_lot(lot)
         return lot
 
@@ -202,7 +213,7 @@ class LotBook:
     def _admit(self, record: TrayRecord, lot: LotRecord) -> LotTray:
         if _still_open(lot).decision.outcome == "inconclusive":
             raise RefusedError("lot-at-cap", lot=lot.reference)
-        if record.model.sha256 != lot.model.sha256:
+        if (record.model.sha256, record.model.claim) != (lot.model.sha256, lot.model.claim):
             raise RefusedError(
                 "lot-has-other-model", lot=lot.reference, sha256=lot.model.sha256[:12]
             )
@@ -216,21 +227,8 @@ class LotBook:
         return (self.store.evidence(lot.id, tray + 1) for tray in range(len(lot.trays)))
 
     def _finished_check(self, model: ModelRef) -> StationCheck | None:
-        check = self.store.checks().get(model.sha256)
+        check = self.store.check(model)
         return check if check and check.done else None
-
-
-def covering(claim: str, served: Iterable[tuple[ModelRef, Manifest]]) -> tuple[ModelRef, Manifest]:
-    """The model that is named `claim`, or else the only one whose authentic class it is."""
-    models, wanted = list(served), folded(claim)
-    found = [each for each in models if folded(each[1].name) == wanted]
-    found = found or [each for each in models if wanted in map(folded, each[1].claimable)]
-    if len(found) == 1:
-        return found[0]
-    names = [manifest.name for _, manifest in found or models]
-    raise RefusedError(
-        "claim-ambiguous" if found else "claim-not-covered", claim=claim, models=names
-    )
 
 
 def fingerprint_of(inspection: Inspection) -> Fingerprint:

@@ -6,7 +6,8 @@ A file of a newer format is refused before anything is written to it. Trays and 
 import io
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,10 @@ import numpy as np
 from herbx_base.errors import RefusedError, UnavailableError
 from herbx_lots.repeats import SEED_PRINT, Fingerprint
 from herbx_lots.report.evidence import Evidence
-from herbx_lots.tally import Counts, LotSeed, group_of
+from herbx_lots.tally import Counts, LotSeed, group_of, recognised_in
 from herbx_protocol.lots import Finding, LotRecord, SeedRef, StationCheck, folded
 from herbx_protocol.message import check_format
-from herbx_protocol.trays import TrayRecord
+from herbx_protocol.trays import ModelRef, TrayRecord
 from herbx_vision.arrays import Floats
 
 FORMAT = 1
@@ -180,6 +181,17 @@ class LotStore:
         )
         return {(sack, kind, finding): count for sack, kind, finding, count in rows}
 
+    def recognised(self, lot: LotRecord) -> Counter[str]:
+        """The lot's own count. One that was stored without it is counted from its trays."""
+        if "recognised" in lot.model_fields_set:
+            return Counter(lot.recognised)
+        return self.recognised_on(lot.id, range(1, len(lot.trays) + 1))
+
+    def recognised_on(self, lot_id: str, trays: Iterable[int]) -> Counter[str]:
+        """By class, the flagged pieces of some trays that no finding has overruled."""
+        seeds = (seed for tray in trays for seed in self.seeds(lot_id, tray))
+        return recognised_in(s.prediction for s in seeds if s.finding in (None, "counterfeit"))
+
     def pending(self, lot_id: str) -> list[SeedRef]:
         """The flagged and referred seeds that nobody has reviewed."""
         rows = self._rows(
@@ -210,21 +222,26 @@ class LotStore:
         return self._prints("trays WHERE lot = ? AND tray > ? ORDER BY tray", lot_id, after)
 
     def checks(self) -> dict[str, StationCheck]:
-        """By their models' hashes."""
+        """By their models' hashes, each followed by the claim if the model has several."""
         rows = self._rows("SELECT model, record FROM checks ORDER BY rowid")
         return {model: StationCheck.model_validate_json(record) for model, record in rows}
 
-    def check_fingerprints(self, sha256: str) -> list[Fingerprint]:
-        return self._prints("check_trays WHERE model = ?", sha256)
+    def check(self, model: ModelRef) -> StationCheck | None:
+        for record in self._column("SELECT record FROM checks WHERE model = ?", _check_key(model)):
+            return StationCheck.model_validate_json(record)
+        return None
+
+    def check_fingerprints(self, model: ModelRef) -> list[Fingerprint]:
+        return self._prints("check_trays WHERE model = ?", _check_key(model))
 
     def put_check(self, check: StationCheck, new_tray: Fingerprint) -> None:
-        model = check.model.sha256
+        model = _check_key(check.model)
         self._db.execute("REPLACE INTO checks VALUES (?, ?)", (model, check.model_dump_json()))
         self._db.execute("INSERT INTO check_trays VALUES (?, ?)", (model, new_tray.tobytes()))
 
-    def delete_check(self, sha256: str) -> None:
+    def delete_check(self, model: ModelRef) -> None:
         for table in ("checks", "check_trays"):
-            self._db.execute(f"DELETE FROM {table} WHERE model = ?", (sha256,))
+            self._db.execute(f"DELETE FROM {table} WHERE model = ?", (_check_key(model),))
 
     def _rows(self, query: str, *values: object) -> list[Any]:
         with self.held():
@@ -248,3 +265,7 @@ class LotStore:
         for value in self._column(f"SELECT {column} FROM trays WHERE {_TRAY}", lot_id, tray):
             return value
         raise NotFoundError("lot-lacks-tray", tray=tray)
+
+
+def _check_key(model: ModelRef) -> str:
+    return model.sha256 if model.claim is None else f"{model.sha256}/{model.claim}"

@@ -51,6 +51,6 @@ class _StatusCollector:
             yield GaugeMetricFamily(f"{_PREFIX}_{name}", meaning, value)
         models = InfoMetricFamily(f"{_PREFIX}_model", "A model that is serving")
         for serving in status.releases.serving:
-            labels = {name: str(value) for name, value in serving.model}
+            labels = {name: str(value) for name, value in serving.model if name != "claim"}
             models.add_metric((), labels | {"backend": serving.backend})
         yield models

@@ -20,14 +20,14 @@ from herbx_base.errors import HerbxError, RefusedError, UnavailableError
 from herbx_base.phrases import phrase
 from herbx_base.threads import across_cores
 from herbx_edge.capture.frames import Frame
-from herbx_edge.inspection.lot_book import LotBook, covering, fingerprint_of
+from herbx_edge.inspection.claims import Offer, Served, covering, offers
+from herbx_edge.inspection.lot_book import LotBook, fingerprint_of
 from herbx_edge.inspection.lot_store import NotFoundError
 from herbx_edge.inspection.metrics import TrayMetrics
 from herbx_edge.updates.serving import Installed, Models
 from herbx_edge.uplink.outbox import Outbox
 from herbx_lots.report.evidence import Evidence, tray_picture
 from herbx_protocol.lots import LotDetails, LotRecord, SeedRef, StationCheck
-from herbx_protocol.manifest import Manifest
 from herbx_protocol.message import Message
 from herbx_protocol.trays import ModelRef, TrayRecord
 from herbx_protocol.verdicts import Box
@@ -35,7 +35,7 @@ from herbx_vision.arrays import Floats, Pixels
 from herbx_vision.calibration import size_mm
 from herbx_vision.model.backends import BackendError
 from herbx_vision.model.explain import View, explain
-from herbx_vision.model.inference import Inspection
+from herbx_vision.model.inference import Inspection, Neighbours
 from herbx_vision.photo.conditions import measure
 from herbx_vision.photo.cutouts import decode_cutout, encode_cutout, window
 from herbx_vision.photo.reading import frame_for_upload
@@ -101,6 +101,7 @@ class Station:
         frame: Frame,
         *,
         claim: str | None = None,
+        model: str | None = None,
         lot_id: str | None = None,
         sack: int | None = None,
         tray_id: str | None = None,
@@ -109,7 +110,7 @@ class Station:
         tray_id = tray_id or uuid.uuid4().hex
         with self._judging():
             lot = self.lot(lot_id) if lot_id else None
-            installed = self._model_of(lot) if lot else self.model_for(claim)
+            installed = self._model_of(lot) if lot else self.model_for(claim, model)
             if lot and lot.sacks == 1:
                 sack = sack or 1
             encoding = self._encoder.submit(self._for_upload, frame)  # Beside the model's work.
@@ -142,25 +143,29 @@ class Station:
         return _result(record, inspection, lot)
 
     def check(
-        self, frame: Frame, truth: Literal["authentic", "counterfeit"], claim: str | None
+        self,
+        frame: Frame,
+        truth: Literal["authentic", "counterfeit"],
+        claim: str | None,
+        model: str | None = None,
     ) -> StationCheck:
-        """Add a tray of known seeds to the station check of the model that covers `claim`."""
+        """Add a tray of known seeds to the station check of a claim and its model."""
         with self._judging():
-            installed = self.model_for(claim)
+            installed = self.model_for(claim, model)
             inspection = self.models.inspect(installed, frame.rgb, uuid.uuid4().hex)
             return self.lots.add_check_tray(installed.ref, truth, inspection)
 
-    def model_for(self, claim: str | None) -> Installed:
-        served = self._served()
-        if claim is None and len(served) > 1:
-            raise RefusedError("station-claim-needed", models=[ref.name for ref, _ in served])
-        ref, _ = served[0] if claim is None else covering(claim, served)
-        if (installed := self.models.by_hash(ref.sha256)) is None:
+    def claims(self) -> list[Offer]:
+        return offers((each.ref, each.model.manifest) for each in self.models.serving().values())
+
+    def model_for(self, claim: str | None, model: str | None = None) -> Installed:
+        ref, _ = covering(claim, self._served(), model)
+        if (installed := self._installed(ref)) is None:
             raise UnavailableError("model-just-withdrawn", name=ref.name)
         return installed
 
-    def open_lot(self, details: LotDetails) -> LotRecord:
-        return self.lots.open(details, self._served())
+    def open_lot(self, details: LotDetails, model: str | None = None) -> LotRecord:
+        return self.lots.open(details, self._served(), model)
 
     def lot(self, lot_id: str) -> LotRecord:
         """An open lot whose model was withdrawn is judged again first, or else is unavailable."""
@@ -168,7 +173,7 @@ class Station:
         if lot.closed_at or self.models.by_hash(lot.model.sha256):
             return lot
         try:
-            installed = self.model_for(lot.model.name)
+            installed = self._successor(lot)
             return self.lots.rejudge(lot_id, installed.model, installed.ref)
         except HerbxError as error:
             raise UnavailableError("lot-model-withdrawn", lot=lot.reference, cause=error) from error
@@ -188,10 +193,8 @@ class Station:
 
     def loose_tray(self, tray_id: str) -> tuple[TrayRecord, bytes]:
         """One of the latest trays that belong to no lot, and a JPEG of it."""
-        for record, _, _, picture in list(self._recent):
-            if record.id == tray_id and not record.lot:
-                return record, picture.result()
-        raise NotFoundError("tray-not-recent", kept=RECENT_TRAYS, id=tray_id)
+        recent = self._loose(tray_id)
+        return recent.record, recent.picture.result()
 
     def explain_recent(self, tray_id: str, seed: int, view: View) -> Pixels:
         """`seed` counts from 1."""
@@ -199,6 +202,41 @@ class Station:
             if record.id == tray_id and 1 <= seed <= len(crops):
                 return self._explain(view, record, crops, heatmaps, seed)
         raise NotFoundError("tray-seed-not-recent", kept=RECENT_TRAYS, seed=seed, id=tray_id)
+
+    def references(self, tray: TrayRecord, seed: SeedRef) -> list[Neighbours]:
+        """What a piece was compared with: nothing unless its library is still installed."""
+        installed = self._installed(tray.model)
+        if installed is None or not installed.model.manifest.is_library:
+            return []
+        if tray.lot:
+            crops = self.lots.store.evidence(tray.lot, seed.tray).crops
+        else:
+            crops = self._loose(tray.id).crops
+        return installed.model.neighbours(decode_cutout(crops[seed.seed - 1]))
+
+    def only_screens(self, ref: ModelRef) -> bool:
+        installed = self._installed(ref)
+        return bool(installed and installed.model.manifest.claim(ref.claim).screening)
+
+    def _loose(self, tray_id: str) -> _Recent:
+        for recent in list(self._recent):
+            if recent.record.id == tray_id and not recent.record.lot:
+                return recent
+        raise NotFoundError("tray-not-recent", kept=RECENT_TRAYS, id=tray_id)
+
+    def _installed(self, ref: ModelRef) -> Installed | None:
+        installed = self.models.by_hash(ref.sha256)
+        return installed and installed.claiming(ref.claim)
+
+    def _successor(self, lot: LotRecord) -> Installed:
+        """Its model's serving version or, if that has dropped the claim, another model with it."""
+        claim = lot.model.claim or lot.claim
+        try:
+            return self.model_for(claim, lot.model.name)
+        except RefusedError:
+            if lot.model.name not in self.models.serving():
+                raise
+        return self.model_for(claim)
 
     def _for_upload(self, frame: Frame) -> bytes | None:
         if self.outbox.settings.crops_only:
@@ -213,17 +251,17 @@ class Station:
         heatmaps: Floats | None,
         seed: int,
     ) -> Pixels:
-        installed, cutout = self.models.by_hash(tray.model.sha256), decode_cutout(crops[seed - 1])
+        installed, cutout = self._installed(tray.model), decode_cutout(crops[seed - 1])
         heatmap = np.asarray(heatmaps)[seed - 1]
         return explain(view, cutout, heatmap, installed.model if installed else None)
 
-    def _served(self) -> list[tuple[ModelRef, Manifest]]:
+    def _served(self) -> list[Served]:
         if not (serving := self.models.serving()):
             raise UnavailableError(NO_MODEL)
         return [(each.ref, each.model.manifest) for each in serving.values()]
 
     def _model_of(self, lot: LotRecord) -> Installed:
-        if (installed := self.models.by_hash(lot.model.sha256)) is None:
+        if (installed := self._installed(lot.model)) is None:
             raise RefusedError("lot-closed-or-withdrawn", lot=lot.reference)
         return installed
 

@@ -17,6 +17,7 @@ from herbx_base.translation import Language
 from herbx_base.web.answers import language_of
 from herbx_edge.agent import Agent
 from herbx_edge.capture.frames import CalibrationSummary, Step
+from herbx_edge.inspection.claims import Offer
 from herbx_edge.inspection.station import TrayResult
 from herbx_edge.status import AgentStatus
 from herbx_edge.web import failures, screen
@@ -105,10 +106,18 @@ def preview(agent: TheAgent) -> Response:
     return Response(frame_for_upload(agent.frames.take(None).rgb), media_type="image/jpeg")
 
 
+@router.get("/claims")
+def claims(agent: TheAgent) -> list[Offer]:
+    """What a lot, a tray or a station check can be said to be."""
+    return agent.station.claims()
+
+
 @router.post("/trays")
-def inspect_tray(agent: TheAgent, photo: Photo, claim: str | None = None) -> TrayResult:
+def inspect_tray(
+    agent: TheAgent, photo: Photo, claim: str | None = None, model: str | None = None
+) -> TrayResult:
     """Judge a tray that belongs to no lot."""
-    return agent.station.inspect(agent.frames.take(photo), claim=claim)
+    return agent.station.inspect(agent.frames.take(photo), claim=claim, model=model)
 
 
 @router.get("/trays/{tray_id}/seeds/{seed}")
@@ -120,8 +129,9 @@ def explain_seed(
 
 
 @router.post("/lots")
-def open_lot(agent: TheAgent, details: LotDetails) -> LotRecord:
-    return agent.station.open_lot(details)
+def open_lot(agent: TheAgent, details: LotDetails, model: str | None = None) -> LotRecord:
+    """`model` picks among several that cover the claim."""
+    return agent.station.open_lot(details, model)
 
 
 @router.get("/lots")
@@ -191,10 +201,11 @@ def add_check_tray(
     agent: TheAgent,
     photo: Photo,
     truth: Literal["authentic", "counterfeit"],
+    claim: str | None = None,
     model: str | None = None,
 ) -> StationCheck:
-    """Count a tray of known seeds towards a model's station check."""
-    return agent.station.check(agent.frames.take(photo), truth, model)
+    """Count a tray of known pieces towards the station check of a model and claim."""
+    return agent.station.check(agent.frames.take(photo), truth, claim, model)
 
 
 @router.get("/checks")
@@ -203,8 +214,15 @@ def checks(agent: TheAgent) -> list[StationCheck]:
 
 
 @router.delete("/checks", status_code=204)
-def forget_check(agent: TheAgent, model: str | None = None) -> None:
-    agent.station.lots.forget_checks(agent.station.model_for(model).ref.sha256)
+def forget_check(
+    agent: TheAgent,
+    claim: str | None = None,
+    model: str | None = None,
+    every: Annotated[bool, Query(alias="all")] = False,
+) -> None:
+    if every and (claim or model):
+        raise RefusedError("check-one-or-all")
+    agent.station.lots.forget_checks(None if every else agent.station.model_for(claim, model).ref)
 
 
 @router.get("/calibration")

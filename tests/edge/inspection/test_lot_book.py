@@ -213,7 +213,7 @@ def test_a_station_check_replaces_the_bundles_rates(bench):
     assert (lot.rates.of_counterfeit.authentic, lot.decision.outcome) == (60, "more")
     assert b"<b>Done" in bench.book.report(lot.id, "shed").render("html")
     assert bench.open(reference="L-2").check == lot.check
-    bench.book.forget_checks(bench.model.sha256)
+    bench.book.forget_checks(ref(bench.model))
     assert bench.open(reference="L-3").check is None
 
     [empty] = bench.book.store.search("L-2")

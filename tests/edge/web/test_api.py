@@ -12,7 +12,7 @@ from herbx_edge.capture.camera import Camera
 from herbx_edge.inspection.inspectors import Inspectors
 from herbx_edge.web import screen
 from herbx_vision.model.backends import BackendError
-from herbx_vision.model.explain import VIEWS
+from herbx_vision.model.explain import views_of
 from herbx_vision.model.inference import Model
 from herbx_vision.photo.reading import decode_photo
 from tests.support.agents import jpeg
@@ -91,8 +91,9 @@ def test_a_lot_goes_from_first_tray_to_report_across_a_restart(start, home):
 
 def test_every_view_of_a_recent_seed_is_a_different_picture(api):
     seeds = f"/trays/{ok(api.post('/trays', content=TRAY))['tray']['id']}/seeds"
-    pictures = [api.get(f"{seeds}/7?view={view}").content for view in VIEWS]
-    assert len({decode_photo(picture, "view").tobytes() for picture in pictures}) == len(VIEWS)
+    views = views_of(colour_bundle().manifest)
+    pictures = [api.get(f"{seeds}/7?view={view}").content for view in views]
+    assert len({decode_photo(picture, "view").tobytes() for picture in pictures}) == len(views) == 7
     assert "no seed 8" in cause(api.get(f"{seeds}/8"), 404)
 
 

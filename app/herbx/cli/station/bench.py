@@ -31,6 +31,9 @@ def bench(
     model_file: Annotated[
         Path | None, typer.Option("--model", help="A bundle. Without it, this station's newest.")
     ] = None,
+    claim: Annotated[
+        str | None, typer.Option(help="What the tray is said to be. Without it, the first claim.")
+    ] = None,
     runs: Annotated[int, typer.Option(min=1, max=10_000, help="The median is reported.")] = 15,
     as_json: JsonFlag = False,
 ) -> None:
@@ -43,6 +46,7 @@ def bench(
 
     cache = home() / "cache" if model_file else home() / "agent" / "models"
     bundle = Bundle.open(model_file or _newest_bundle(cache / "bundles"))
+    claim = bundle.manifest.claim_named(claim or bundle.manifest.claimable[0])
     if photo:
         read_photo(photo)  # So that a refusal names the file, and comes before any engine's build.
     content = photo.read_bytes() if photo else tray_jpeg(50, seed=0)
@@ -50,12 +54,12 @@ def bench(
     for backend in BACKENDS:
         stderr.print(f"Trying {backend}")
         try:
-            timings.append(_time(backend, bundle, cache, content, runs))
+            timings.append(_time(backend, bundle, claim, cache, content, runs))
         except BackendError as error:
             wrapped = error.code == "backend-cannot-serve"
             errors[backend] = BackendError(Phrase(**error.values["cause"])) if wrapped else error
     if as_json:
-        about = {"name": bundle.manifest.name, "sha256": bundle.sha256}
+        about = {"name": bundle.manifest.name, "sha256": bundle.sha256, "claim": claim}
         rows = [each._asdict() for each in timings]
         print_json(
             {"model": about, "runs": runs, "timings": rows}
@@ -77,12 +81,14 @@ def _newest_bundle(folder: Path) -> Path:
     return max(bundles, key=lambda path: path.stat().st_mtime)
 
 
-def _time(backend: str, bundle: "Bundle", cache: Path, content: bytes, runs: int) -> Timing:
+def _time(
+    backend: str, bundle: "Bundle", claim: str, cache: Path, content: bytes, runs: int
+) -> Timing:
     from herbx_vision.model.inference import Model
     from herbx_vision.photo.reading import decode_photo
 
     started_s = time.perf_counter()
-    model = Model.load(bundle, cache, backend)
+    model = Model.load(bundle, cache, backend).claiming(claim)
     load_ms = (time.perf_counter() - started_s) * 1000
     if not (seeds := len(model.inspect(decode_photo(content)).predictions)):
         raise RefusedError("bench-has-no-seeds")

@@ -27,6 +27,9 @@ Inspector = Annotated[str, typer.Option(help="Your name, for the record.")]
 Photos = Annotated[
     list[Path] | None, typer.Argument(metavar="[PHOTO_OR_DIR]...", help="A photo for each tray.")
 ]
+ModelName = Annotated[
+    str | None, typer.Option("--model", help="The model's name, where several cover the claim.")
+]
 Camera = Annotated[bool, typer.Option("--camera", help="Capture a tray instead of reading files.")]
 
 
@@ -34,17 +37,38 @@ Camera = Annotated[bool, typer.Option("--camera", help="Capture a tray instead o
 def open_lot(
     reference: Annotated[str, typer.Argument(help="The lot's number on its papers.")],
     supplier: Annotated[str, typer.Option(help="Who delivered it.")],
-    claim: Annotated[str, typer.Option(help="The species on the label, which picks the model.")],
+    claim: Annotated[str, typer.Option(help="The herb on the label: see herbx lot claims.")],
     sacks: Annotated[int, typer.Option(help="How many sacks the lot has.")],
     inspector: Inspector,
     limit: lot_text.Limit,
+    model: ModelName = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Open a lot, and learn how many sacks to sample."""
     details = lot_details(
         limit, reference=reference, supplier=supplier, claim=claim, sacks=sacks, inspector=inspector
     )
-    _print_lot(_ask("POST", "/lots", json=details.model_dump()), as_json)
+    _print_lot(_ask("POST", "/lots", params={"model": model}, json=details.model_dump()), as_json)
+
+
+@app.command()
+def claims(as_json: JsonFlag = False) -> None:
+    """List what a lot can be claimed to be on this station."""
+    offers = _ask("GET", "/claims")
+    if as_json:
+        print_json(offers)
+        return
+    print_table(
+        ("Claim", "Model", "Best result"),
+        (
+            (
+                each["claim"],
+                each["model"],
+                "No finding (screening only)" if each["screening"] else "Pass",
+            )
+            for each in offers
+        ),
+    )
 
 
 @app.command()
@@ -131,7 +155,8 @@ def explain(
     seed: Annotated[str, typer.Argument(help="TRAY.SEED, such as 3.17.")],
     out: Annotated[Path, typer.Argument(metavar="FILE.png", help="Where to save the picture.")],
     view: Annotated[
-        str, typer.Option(help="grad-cam++, grad-cam, occlusion, lime, rgb, grey or edge.")
+        str,
+        typer.Option(help="grad-cam++, grad-cam, occlusion, lime, rgb, grey, edge or references."),
     ] = "grad-cam++",
 ) -> None:
     """Draw where on a seed the model looked."""
@@ -166,8 +191,12 @@ def check(
     known: Annotated[
         Literal["authentic", "counterfeit"] | None, typer.Option(help="What the seeds truly are.")
     ] = None,
-    model: Annotated[str | None, typer.Option(help="Its name, if several are served.")] = None,
+    claim: Annotated[str | None, typer.Option(help="The herb, if there are several.")] = None,
+    model: ModelName = None,
     restart: Annotated[bool, typer.Option("--restart", help="Forget the earlier trays.")] = False,
+    restart_all: Annotated[
+        bool, typer.Option("--restart-all", help="Forget those of every claim and model.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure this station's error rates on known seeds. With no tray, show them."""
@@ -175,9 +204,10 @@ def check(
 
     if (photos or camera) and not known:
         raise RefusedError("check-truth-needed")
-    trays = _send_trays("/checks", photos, camera, truth=known, model=model) if known else ()
-    if restart:
-        _agent().request("DELETE", "/checks", params={"model": model})
+    chosen = {"claim": claim, "model": model}
+    trays = _send_trays("/checks", photos, camera, truth=known, **chosen) if known else ()
+    if restart or restart_all:
+        _agent().request("DELETE", "/checks", params={"all": True} if restart_all else chosen)
     list(trays)
     checks = _ask("GET", "/checks")
     if as_json:
@@ -187,12 +217,13 @@ def check(
         stdout.print("This station has not been checked, so lots use their bundle's error rates.")
     for each in map(StationCheck.model_validate, checks):
         state = "done" if each.done else f"not done: it takes {CHECK_SEEDS} seeds of each kind"
-        stdout.print(f"Model {lot_text.model_text(each.model)}; station check {state}")
+        claimed = f", claim {each.model.claim}" if each.model.claim else ""
+        stdout.print(f"Model {lot_text.model_text(each.model)}{claimed}; station check {state}")
         print_table(
             ("Known to be", "Called authentic", "Called counterfeit", "Referred"),
             (
                 (kind.removeprefix("of_"), *counts.values())
-                for kind, counts in each.counts.model_dump().items()
+                for kind, counts in each.counts.model_dump(exclude={"by_rival"}).items()
             ),
         )
 

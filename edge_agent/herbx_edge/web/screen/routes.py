@@ -1,6 +1,7 @@
 """What each page of the screen shows. None reads more than one of a lot's trays."""
 
 from collections import Counter
+from contextlib import suppress
 
 from fastapi import APIRouter, Request, Response
 
@@ -9,8 +10,10 @@ from herbx_edge.inspection.lot_store import NotFoundError
 from herbx_edge.web.route_types import Number, TheAgent
 from herbx_edge.web.screen.page import page
 from herbx_lots.report.evidence import tray_picture
-from herbx_lots.tally import LotSeed, decided
-from herbx_protocol.lots import LotRecord, SeedRef
+from herbx_lots.tally import LotSeed, decided, recognised_in
+from herbx_protocol.lots import CHECK_SEEDS, LotRecord, SeedRef
+from herbx_vision.model.backends import BackendError
+from herbx_vision.model.inference import Neighbours
 
 LOTS_SHOWN = 50
 _PREVIEW_SEEDS = 25
@@ -32,7 +35,13 @@ def status_bar(request: Request, agent: TheAgent, lot: str = "") -> Response:
 @router.get("/screen/new")
 def new_lot(request: Request, agent: TheAgent) -> Response:
     earlier = agent.station.lots.store.search(limit=LOTS_SHOWN)
-    return page(request, "new.html", earlier=earlier, inspectors=agent.pins.names())
+    return page(
+        request,
+        "new.html",
+        earlier=earlier,
+        inspectors=agent.pins.names(),
+        offers=agent.station.claims(),
+    )
 
 
 @router.get("/screen/lots")
@@ -42,10 +51,36 @@ def find_lots(request: Request, agent: TheAgent, search: str = "") -> Response:
 
 
 @router.get("/screen/capture")
-def capture(request: Request, agent: TheAgent, lot: str = "") -> Response:
+def capture(
+    request: Request,
+    agent: TheAgent,
+    lot: str = "",
+    check: bool = False,
+    claim: str = "",
+    model: str = "",
+) -> Response:
+    """Outside a lot, `claim` and `model` are those of the tray before."""
     record = agent.station.lot(lot) if lot else None
     sack = _next_sack(record) if record else None
-    return page(request, "capture.html", record, sack=sack, camera=agent.frames.has_camera())
+    return page(
+        request,
+        "capture.html",
+        record,
+        sack=sack,
+        camera=agent.frames.has_camera(),
+        check=check and not lot,
+        offers=agent.station.claims(),
+        chosen=(claim or model, model),
+    )
+
+
+@router.get("/screen/checks")
+def show_checks(request: Request, agent: TheAgent) -> Response:
+    """Those of the models that are serving, the latest first."""
+    serving = {each.ref.sha256 for each in agent.station.models.serving().values()}
+    checks = reversed(agent.station.lots.store.checks().values())
+    current = [each for each in checks if each.model.sha256 in serving]
+    return page(request, "checks.html", checks=current, needed=CHECK_SEEDS)
 
 
 @router.get("/screen/preview")
@@ -88,6 +123,8 @@ def show_lot_seed(
         "seed.html",
         lot,
         seed=shown,
+        references=_references(agent, shown),
+        screening=lot.screening,
         following=next(iter(later or others), None),
         amendments=[each for each in lot.amendments if (each.tray, each.specimen) == place],
         inspectors=agent.pins.names(),
@@ -101,7 +138,15 @@ def show_report(request: Request, agent: TheAgent, lot_id: str) -> Response:
 
 @router.get("/screen/trays/{tray_id}")
 def show_tray(request: Request, agent: TheAgent, tray_id: str) -> Response:
-    return page(request, "tray.html", seeds=_loose_seeds(agent, tray_id))
+    tray, _ = agent.station.loose_tray(tray_id)
+    return page(
+        request,
+        "tray.html",
+        tray=tray,
+        seeds=_loose_seeds(agent, tray_id),
+        recognised=recognised_in(tray.specimens),
+        screening=agent.station.only_screens(tray.model),
+    )
 
 
 @router.get("/screen/trays/{tray_id}/picture")
@@ -112,7 +157,13 @@ def loose_picture(agent: TheAgent, tray_id: str) -> Response:
 @router.get("/screen/trays/{tray_id}/seeds/{seed}")
 def show_loose_seed(request: Request, agent: TheAgent, tray_id: str, seed: Number) -> Response:
     for shown in _loose_seeds(agent, tray_id)[seed - 1 : seed]:
-        return page(request, "seed.html", seed=shown)
+        return page(
+            request,
+            "seed.html",
+            seed=shown,
+            references=_references(agent, shown),
+            screening=agent.station.only_screens(shown.tray.model),
+        )
     raise NotFoundError("tray-lacks-seed", seed=seed)
 
 
@@ -124,6 +175,13 @@ def _next_sack(lot: LotRecord) -> int:
     if lot.decision.more_sacks or not used:
         return next((sack for sack in range(1, lot.sacks + 1) if sack not in used), 1)
     return min(used, key=used.__getitem__)
+
+
+def _references(agent: Agent, seed: LotSeed) -> list[Neighbours]:
+    if seed.prediction.verdict != "authentic":
+        with suppress(BackendError):  # A piece that the model fails on must still be reviewed.
+            return agent.station.references(seed.tray, seed.ref)
+    return []
 
 
 def _loose_seeds(agent: Agent, tray_id: str) -> list[LotSeed]:

@@ -4,7 +4,7 @@ import sys
 
 from PIL import Image
 
-from tests.support.bundles import colour_bundle, tray
+from tests.support.bundles import colour_bundle, colour_library, tray
 
 
 def bench(*arguments):
@@ -31,6 +31,13 @@ def test_each_backend_is_timed_or_excused(tmp_path):
 
     Image.fromarray(tray(0, 0)).save(photo)
     assert "the photo has no seeds" in bench(photo, "--model", model).stderr
+
+
+def test_a_library_is_timed_for_one_claim(tmp_path):
+    (model := tmp_path / "herbs.herbx").write_bytes(colour_library().content)
+    Image.fromarray(tray(5, 2)).save(photo := tmp_path / "tray.png")
+    result = json.loads(bench(photo, "--model", model, "--claim", "Green", "--json").stdout)
+    assert (result["model"]["claim"], result["timings"][-1]["seeds"]) == ("green", 7)
 
 
 def test_without_a_station_it_asks_for_a_bundle():

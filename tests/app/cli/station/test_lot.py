@@ -13,7 +13,7 @@ from herbx_cloud.release import rollouts
 from herbx_edge.home import AgentHome
 from herbx_registry.rollout.health import Limits
 from tests.support.agents import agent_process, jpeg, versions
-from tests.support.bundles import colour_bundle, tray
+from tests.support.bundles import colour_bundle, colour_library, tray
 from tests.support.cloud import enrol, new_cloud, serving
 from tests.support.releases import PASSPHRASE, approved
 from tests.support.services import wait_for
@@ -115,3 +115,18 @@ def test_an_inspector_takes_a_lot_from_first_tray_to_report(station, tmp_path, m
     for page in ("/", f"/screen/lots/{lot['id']}"):
         assert b"Model recalled" in client.request("GET", page).content
     assert b"Recalled model" in client.request("GET", f"/lots/{lot['id']}/report").content
+
+
+def test_a_library_takes_a_claim_for_each_lot_and_check(station, tmp_path):
+    cloud, client = station
+    wait_for(lambda: rollouts.fleet(cloud)[0].status)
+    library = approved(cloud.registry, colour_library(screening=("yellow",)))
+    rollouts.start(cloud, library, [], Limits(), "operator")
+    wait_for(lambda: len(versions(client)) == 2)
+    assert herbx_lot("claims").count("screening only") == 1
+    details = ("--supplier", "S", "--sacks", 1, "--inspector", "Kim", "--limit", "5%")
+    herbx_lot("open", LOT, "--claim", "red", "--model", "herbs", *details)
+    (photo := tmp_path / "t.jpg").write_bytes(jpeg(tray(1, 20)))
+    assert "This is green" in herbx_lot("add", LOT, photo)
+    assert "green" in herbx_lot("check", photo, "--claim", "green", "--known", "authentic")
+    assert json.loads(herbx_lot("check", "--restart-all", "--json")) == []

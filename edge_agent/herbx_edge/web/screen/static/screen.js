@@ -31,6 +31,12 @@ function showPreview(picture) {
   one("#no-preview").hidden = !!picture;
 }
 
+// Two models may offer one claim, so the choice names both.
+function chosenModel() {
+  const model = one("[name=claim]")?.selectedOptions[0].dataset.model;
+  return model ? { model } : {};
+}
+
 // The last signature, kept in memory alone for the next seed that awaits review.
 let signed = null;
 let forgetting;
@@ -39,17 +45,23 @@ let forgetting;
 const forms = {
   async "open-lot"(fields) {
     const limit = Number(`${fields.limit}e-2`);
-    const lot = await post("/lots", { ...fields, sacks: Number(fields.sacks), limit });
+    const path = `/lots?${new URLSearchParams(chosenModel())}`;
+    const lot = await post(path, { ...fields, sacks: Number(fields.sacks), limit });
     return `/screen/capture?lot=${lot.id}`;
   },
   async capture(fields, { lot }) {
     const [photo] = one("#photo").files;
     one("#photo").value = "";
-    const query = new URLSearchParams({ ...fields, camera: !photo });
-    const path = `${lot && `/lots/${lot}`}/trays?${query}`;
+    const query = new URLSearchParams({ ...fields, ...chosenModel(), camera: !photo });
+    const path = fields.truth ? `/checks?${query}` : `${lot && `/lots/${lot}`}/trays?${query}`;
     const { tray } = await (await ask(path, { method: "POST", body: photo })).json();
+    if (fields.truth) return "/screen/checks";
     if (lot) return `/screen/lots/${lot}`;
     return `/screen/trays/${tray.id}${tray.specimens.length === 1 ? "/seeds/1" : ""}`;
+  },
+  async "restart-check"(_, { claim, model }) {
+    await ask(`/checks?${new URLSearchParams({ claim, model })}`, { method: "DELETE" });
+    return "/screen/checks";
   },
   async "close-lot"(fields, { lot }) {
     await post(`/lots/${lot}/close`, fields);
@@ -76,12 +88,13 @@ function forgetSignature() {
 
 document.addEventListener("submit", async (event) => {
   const form = event.target;
-  if (!forms[form.id]) return;
+  const work = forms[form.id || form.name];
+  if (!work) return;
   event.preventDefault();
   if (one(".busy")) return;
   document.body.classList.add("busy");
   try {
-    const next = await forms[form.id](Object.fromEntries(new FormData(form)), form.dataset);
+    const next = await work(Object.fromEntries(new FormData(form)), form.dataset);
     if (next) return location.replace(next);
   } catch (error) {
     showProblem(error.message);

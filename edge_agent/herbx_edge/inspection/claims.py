@@ -1,0 +1,81 @@
+"""Which of a station's models judges a claim, and the claims that it offers. No I/O."""
+
+from collections.abc import Iterable
+
+from herbx_base.errors import RefusedError
+from herbx_protocol.lots import folded
+from herbx_protocol.manifest import Manifest
+from herbx_protocol.message import Message, Name
+from herbx_protocol.trays import ModelRef
+
+Served = tuple[ModelRef, Manifest]
+
+
+class Offer(Message):
+    """Give its `claim` and `model` to have trays judged so."""
+
+    claim: Name
+    """A library's class, or the name of a model that has one claim."""
+    model: Name
+    screening: bool
+    """It never gives a Pass."""
+
+
+def offers(served: Iterable[Served]) -> list[Offer]:
+    """In alphabetical order."""
+    found = [
+        Offer(
+            claim=ref.name if manifest.authentic else name,
+            model=ref.name,
+            screening=manifest.claim(name).screening,
+        )
+        for ref, manifest in served
+        for name in manifest.claimable
+    ]
+    return sorted(found, key=lambda each: (folded(each.claim), each.screening, each.model))
+
+
+def covering(claim: str | None, served: Iterable[Served], model: str | None = None) -> Served:
+    """The model for a claim, whose reference names that claim if the model has several.
+
+    A model that is named is taken. Otherwise one that can give a Pass goes before one that only
+    screens, and one of a single herb before a library, so a new library takes no lots from it.
+    """
+    models = list(served)
+    names = [manifest.name for _, manifest in models]
+    if claim is None:
+        claim, model = model, None
+    if claim is None:
+        if len(models) > 1:
+            raise RefusedError("station-claim-needed", models=names)
+        return _claiming(models[0], None)
+    if model is not None:
+        if not (models := _named(model, models)):
+            raise RefusedError("station-model-unknown", name=model, models=names)
+        names = [manifest.name for _, manifest in models]
+    named = _named(claim, models)
+    having = [each for each in models if folded(claim) in map(folded, each[1].claimable)]
+    found = [_claiming(each, None) for each in named if each[1].authentic]
+    found = found or _best([_claiming(each, claim) for each in having])
+    if len(found) > 1:
+        raise RefusedError("claim-ambiguous", claim=claim, models=[ref.name for ref, _ in found])
+    if found:
+        return found[0]
+    if named or (len(models) == 1 and not models[0][1].authentic):
+        return _claiming((named or models)[0], None if named else claim)  # It lists its claims.
+    raise RefusedError("claim-not-covered", claim=claim, models=names)
+
+
+def _named(name: str, models: list[Served]) -> list[Served]:
+    return [each for each in models if folded(each[1].name) == folded(name)]
+
+
+def _claiming(served: Served, text: str | None) -> Served:
+    ref, manifest = served
+    name = manifest.claim_named(text)
+    return ref.model_copy(update={"claim": None if manifest.authentic else name}), manifest
+
+
+def _best(models: list[Served]) -> list[Served]:
+    ranks = [(manifest.claim(ref.claim).screening, bool(ref.claim)) for ref, manifest in models]
+    return [each for each, rank in zip(models, ranks, strict=True) if rank == min(ranks)]

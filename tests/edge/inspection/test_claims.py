@@ -1,0 +1,197 @@
+"""A station that serves a library, through its API."""
+
+import json
+import re
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from herbx_base.errors import RefusedError
+from herbx_edge.inspection.claims import covering
+from herbx_edge.inspection.inspectors import Inspectors
+from herbx_edge.inspection.lot_store import LotStore
+from herbx_protocol.plan import Approval, ModelPlan, Plan, Trial
+from herbx_protocol.trays import ModelRef
+from tests.support.agents import jpeg
+from tests.support.bundles import GREEN, RED, colour_bundle, colour_library, tray
+from tests.support.releases import install
+from tests.support.services import wait_for
+
+LIBRARY = colour_library(screening=("yellow",))
+WITHOUT_YELLOW = colour_library(herbs={"red": RED, "green": GREEN})
+LOT = {"supplier": "S", "sacks": 1, "inspector": "Kim", "limit": 0.2}
+MODELS = {
+    "old": colour_bundle("old"),
+    "herbs": LIBRARY,
+    "more": colour_library("more"),
+    "green": colour_library("green"),
+    "alone": colour_library("alone", authentic="red", screening=("red",)),
+}
+
+
+@pytest.fixture
+def api(home, start):
+    """It serves the library `herbs` beside the single-herb model `red`."""
+    install(home / "models", LIBRARY)
+    Inspectors(home / "pins.json").set("Kim", "2468")
+    return start()
+
+
+def ok(answer):
+    assert answer.is_success, answer.text
+    return answer.json()
+
+
+def open_lot(api, claim, **params):
+    details = LOT | {"reference": f"{claim}{params}", "claim": claim}
+    return ok(api.post("/lots", params=params, json=details))["id"]
+
+
+def add(api, lot, frame):
+    return ok(api.post(f"/lots/{lot}/trays", content=jpeg(frame)))["lot"]
+
+
+def flagged(result):
+    return sum(each["verdict"] == "counterfeit" for each in result["tray"]["specimens"])
+
+
+@pytest.mark.parametrize(
+    ("served", "claim", "model", "expected"),
+    [
+        ("old", None, None, ("old", None)),
+        ("herbs", " GREEN", None, ("herbs", "green")),
+        ("old herbs", "red", None, ("old", None)),
+        ("old herbs", "old", None, ("old", None)),
+        ("old herbs", None, "red", ("old", None)),
+        ("old herbs", "red", "Herbs", ("herbs", "red")),
+        ("old herbs", "green", None, ("herbs", "green")),
+        ("alone herbs", "red", None, ("herbs", "red")),
+        ("herbs more", "yellow", None, ("more", "yellow")),
+        ("green", "green", None, ("green", "green")),
+        ("herbs more", "red", None, "claim-ambiguous"),
+        ("herbs", None, None, "claim-needed"),
+        ("old herbs", "herbs", None, "claim-needed"),
+        ("old herbs", None, None, "station-claim-needed"),
+        ("herbs", "blue", None, "claim-unknown"),
+        ("old herbs", "green", "old", "claim-not-covered"),
+        ("old herbs", "red", "gone", "station-model-unknown"),
+    ],
+)
+def test_which_model_judges_a_claim(served, claim, model, expected):
+    models = [
+        (ModelRef(name=n, sha256=MODELS[n].sha256), MODELS[n].manifest) for n in served.split()
+    ]
+    try:
+        ref, _ = covering(claim, models, model)
+        found = ref.name, ref.claim
+    except RefusedError as error:
+        found = error.code
+    assert found == expected
+
+
+def test_every_offer_can_be_chosen_for_a_loose_tray(api):
+    offers = ok(api.get("/claims"))
+    assert [tuple(each.values()) for each in offers] == [
+        ("green", "herbs", False),
+        ("red", "herbs", False),
+        ("red", "red", False),
+        ("yellow", "herbs", True),
+    ]
+    results = [ok(api.post("/trays", params=each, content=jpeg(tray(3, 1)))) for each in offers]
+    assert [each["tray"]["model"]["claim"] for each in results] == ["green", "red", None, "yellow"]
+    assert list(map(flagged, results)) == [3, 1, 1, 4]
+    assert api.get(f"/trays/{results[0]['tray']['id']}/seeds/1?view=references").is_success
+
+
+def test_a_folder_of_the_inbox_names_the_claim(home, api):
+    for folder, count in {"claim=Green": 3, "claim=red/model=herbs": 1}.items():
+        (home / "inbox" / folder).mkdir(parents=True)
+        (home / "inbox" / folder / "t.jpg").write_bytes(jpeg(tray(3, 1)))
+        wait_for((home / "inbox" / "done" / folder / "t.jpg").exists)
+        result = json.loads((home / "inbox" / "done" / folder / "t.jpg.json").read_bytes())
+        assert (result["tray"]["model"]["name"], flagged(result)) == ("herbs", count)
+
+
+def test_a_check_belongs_to_one_model_and_claim(api):
+    lots = [open_lot(api, "green"), open_lot(api, "red", model="herbs"), open_lot(api, "red")]
+
+    def checked():
+        return [bool(ok(api.get(f"/lots/{lot}"))["check"]) for lot in lots]
+
+    for truth, frame in {"authentic": tray(0, 80), "counterfeit": tray(80, 0, 1)}.items():
+        check = ok(api.post(f"/checks?truth={truth}&claim=green", content=jpeg(frame)))
+    assert check["counts"]["of_authentic"]["authentic"] == 80
+    assert checked() == [True, False, False]
+    ok(api.post("/checks?truth=authentic&claim=red&model=herbs", content=jpeg(frame)))
+    for unclear in ("model=herbs", "all=true&claim=red"):
+        assert api.delete(f"/checks?{unclear}").status_code == 422
+    api.delete("/checks?claim=red&model=herbs")
+    assert [each["model"]["claim"] for each in ok(api.get("/checks"))] == ["green"]
+    assert checked() == [True, False, False]
+    api.delete("/checks?all=true")
+    assert (ok(api.get("/checks")), checked()) == ([], [False] * 3)
+
+
+def test_what_flagged_pieces_are_follows_trays_and_findings(home, api, monkeypatch):
+    lot = open_lot(api, "green")
+    add(api, lot, tray(4, 8, yellows=1))
+    with closing(sqlite3.connect(home / "lots" / "lots.sqlite")) as database, database:
+        database.execute("UPDATE lots SET record = json_remove(record, '$.recognised')")
+    assert add(api, lot, tray(2, 9, 1))["recognised"] == {"red": 6, "yellow": 1}
+    with monkeypatch.context() as patch:
+        patch.delattr(LotStore, "seeds")  # No earlier tray is read again.
+        assert add(api, lot, tray(1, 9, 2))["recognised"] == {"red": 7, "yellow": 1}
+    seeds = [each for each in ok(api.get(f"/lots/{lot}/pending")) if each["tray"] == 1]
+    for finding, expected in [
+        ("authentic", {"red": 3}),
+        ("not-a-seed", {"red": 3}),
+        ("counterfeit", {"red": 7, "yellow": 1}),
+    ]:
+        review = {"seeds": seeds, "finding": finding, "inspector": "Kim", "reason": "Seen"}
+        amended = api.post(f"/lots/{lot}/amendments", json=review | {"pin": "2468"})
+        assert ok(amended)["recognised"] == expected
+
+
+def test_after_a_recall_a_lot_is_judged_for_its_own_claim_or_not_at_all(home, start):
+    install(home / "models", LIBRARY)
+    api = start()
+    green, yellow = open_lot(api, "GREEN"), open_lot(api, "yellow")
+    add(api, green, tray(2, 9))
+    add(api, yellow, tray(0, 0, yellows=9))
+    kept = [install(home / "models", WITHOUT_YELLOW, 2)]
+    api = start()
+    models = api.app.state.agent.station.models
+    models.approve([Approval(**dict(each)) for each in kept], [LIBRARY.sha256])
+    lot = ok(api.get(f"/lots/{green}"))
+    assert (lot["model"]["version"], lot["model"]["claim"]) == (2, "green")
+    assert (lot["decision"]["tally"]["authentic"], lot["recognised"]) == (9, {"red": 2})
+    assert api.get(f"/lots/{yellow}").json()["code"] == "lot-model-withdrawn"
+
+    install(home / "models", MODELS["more"])
+    lot = ok(start().get(f"/lots/{yellow}"))
+    assert (lot["model"]["name"], lot["model"]["claim"]) == ("more", "yellow")
+    assert (lot["decision"]["tally"]["authentic"], lot["screening"]) == (9, False)
+
+
+def test_a_candidate_is_compared_only_on_claims_that_it_has(home, start):
+    install(home / "models", WITHOUT_YELLOW, 2)
+    install(home / "models", LIBRARY)
+    api = start()
+    models = api.app.state.agent.station.models
+    trial = Trial(candidate=WITHOUT_YELLOW.sha256, shadow=True, up_to_rank=1)
+    models.follow(Plan(models=[ModelPlan(name="herbs", stable=LIBRARY.sha256, trial=trial)]), "d")
+    assert models.by_hash(WITHOUT_YELLOW.sha256)
+    for claim in ("yellow", "green"):
+        last = ok(api.post(f"/trays?claim={claim}", content=jpeg(tray(2, 3))))["tray"]["id"]
+    [compared] = wait_for(lambda: models.status().comparisons[0].lots)
+    assert (compared.lot, compared.specimens, compared.reversed) == (last, 5, 0)
+    assert not models.status().failures
+
+
+def test_references_are_shown_only_beside_a_doubted_piece(api):
+    made = ok(api.post("/trays?claim=green", content=jpeg(tray(1, 1))))["tray"]
+    for number, each in enumerate(made["specimens"], 1):
+        page = api.get(f"/screen/trays/{made['id']}/seeds/{number}").text
+        shown = re.findall(r"A reference piece of (\w+)", page)
+        assert shown == ([] if each["verdict"] == "authentic" else ["green", "red"])

@@ -1,0 +1,80 @@
+"""The screen of a station that serves a library of 60 herbs."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.agents import jpeg
+from tests.support.bundles import GREEN, RED, YELLOW, colour_library, tray
+from tests.support.releases import install
+from tests.support.screen import assert_whole, choose_photo, press_the_key, screen_of, tap
+
+BLUES = {f"herb {number}": (10 + number, 10, 250) for number in range(57)}
+HERBS = BLUES | {"red": RED, "nux vomica": GREEN, "yellow": YELLOW}
+
+
+@pytest.fixture
+def page(home, start):
+    install(home / "models", colour_library(herbs=HERBS, screening=("yellow",)))
+    with screen_of(start()) as page:
+        yield page
+
+
+def open_lot(page, reference, claim):
+    page.goto("/screen/new")
+    typed = {"Lot number": reference, "Supplier": "S", "Inspector": "Kim", "Sacks": "1"}
+    for label, text in (typed | {"limit": "10"}).items():
+        page.get_by_label(label).fill(text)
+    expect(page.get_by_label("Claimed species")).to_have_value("")
+    page.get_by_label("Claimed species").press_sequentially(claim)
+    tap(page, "Open the lot")
+    page.wait_for_url(re.compile("capture"))
+
+
+@pytest.mark.browser
+def test_a_wrong_delivery_is_named_and_a_screened_lot_does_not_look_passed(page):
+    assert_whole(page)
+    open_lot(page, "L-1", "red")
+    choose_photo(page, jpeg(tray(2, 30)))
+    expect(page.get_by_role("alert")).to_contain_text("This is nux vomica")
+    expect(page.locator("footer")).to_contain_text("herbs")
+    assert_whole(page)
+    page.get_by_role("link", name=re.compile("Review")).tap()
+    captions = page.locator(".references figcaption")
+    expect(captions).to_have_text(["Claimed: red", "Nearest rival: nux vomica"])
+    assert_whole(page)
+
+    open_lot(page, "L-2", "yel")
+    choose_photo(page, jpeg(tray(0, 0, yellows=90)))
+    expect(page.locator(".headline")).to_have_text("No finding (screening only)")
+    expect(page.locator("main .good")).to_have_count(0)
+    assert_whole(page)
+    page.goto("/screen/new")
+    latest = page.locator("optgroup").first.locator("option")
+    expect(latest).to_have_text(["yellow · Screening only", "red · Model herbs"])
+
+
+@pytest.mark.browser
+def test_quick_checks_and_station_checks_keep_their_claim(page):
+    page.get_by_role("link", name="Quick check").tap()
+    page.get_by_label("Claimed species").select_option("yellow")
+    assert_whole(page)
+    choose_photo(page, jpeg(tray(0, 9)))
+    expect(page.get_by_role("alert")).to_contain_text("This is nux vomica")
+    expect(page.locator("header")).to_contain_text("Screening only")
+    assert_whole(page)
+    press_the_key(page, "/screen/trays/")
+    expect(page.get_by_label("Claimed species")).to_have_value("yellow")
+
+    page.goto("/")
+    tap(page, "Station check", "link")
+    tap(page, "New check", "link")
+    page.get_by_label("Claimed species").select_option("nux vomica")
+    page.get_by_label("Known to be").select_option("authentic")
+    assert_whole(page)
+    choose_photo(page, jpeg(tray(1, 9)))
+    expect(page.locator(".check")).to_contain_text("Authentic: 9 of 10 right")
+    tap(page, "Start over")
+    page.get_by_role("dialog").get_by_role("button", name="Start over").tap()
+    expect(page.locator(".check")).to_have_count(0)
