@@ -190,7 +190,7 @@ def areas_by_class(seeds: SeedSet) -> dict[str, NDArray[np.float64]]:
     return {label: seeds.areas[found & (seeds.labels == label)] for label in labels}
 
 
-def overlap(seeds: SeedSet, authentic: str) -> tuple[float, float]:
+def overlap(seeds: SeedSet, authentic: str | None) -> tuple[float, float]:
     """The areas that both authentic and counterfeit seeds reach. Empty if low is above high."""
     real, found = seeds.labels == authentic, ~np.isnan(seeds.areas)
     sides = seeds.areas[found & real], seeds.areas[found & ~real]

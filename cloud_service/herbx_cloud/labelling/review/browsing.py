@@ -1,5 +1,6 @@
 """A page of a pool's lots or disagreements, read without surveying the whole pool."""
 
+from collections import Counter
 from collections.abc import Collection
 from datetime import datetime
 from itertools import islice
@@ -58,9 +59,10 @@ def likely_classes(pool: Pool, ids: Collection[str]) -> dict[str, list[str]]:
     )
     found, wanted = {}, set(ids)
     with pool.store.read() as connection:
-        for tray_id, position, shares, claim, audit in connection.execute(query):
-            if (id_ := specimen_id(tray_id, position)) in wanted:
-                hints = [] if audit else [claim, *sorted(shares or (), key=lambda c: -shares[c])]
+        for row in connection.execute(query):
+            if (id_ := specimen_id(row.tray_id, row.position)) in wanted:
+                rivals = (name for name, _ in Counter(row.probabilities).most_common())
+                hints = [] if row.audit else [row.claim, *rivals]
                 named = map(pool.names.today, filter(None, [pool.authentic, *hints]))
                 found[id_] = [each for each in dict.fromkeys(named) if each in pool.classes]
     return found
