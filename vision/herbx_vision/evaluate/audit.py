@@ -118,8 +118,10 @@ def audit(
         for name in _SHIFTS_OF_CUE[cue]:
             result, too_many = trials.under(name, order[np.isin(truth[order], classes)])
             if too_many:
-                facts = {"shift": _CAUSES[name], "flipped": result.flipped}
-                flips[name] = phrase("audit-flag-confound", **facts, classes=some_of(classes))
+                shift, named = _CAUSES[name], some_of(classes)
+                flips[name] = phrase(
+                    "audit-flag-confound", shift=shift, flipped=result.flipped, classes=named
+                )
 
     halves = {
         name: _halves(right[truth == name], areas[truth == name]) for name in sorted(set(truths))
