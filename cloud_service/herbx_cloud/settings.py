@@ -19,7 +19,7 @@ from herbx_base.durable import write_durably
 from herbx_base.errors import RefusedError
 from herbx_base.phrases import phrase
 from herbx_base.settings_file import Section, Settings
-from herbx_registry.versions.gates import GateSettings
+from herbx_registry.versions.figures import GateSettings
 
 _HOST = r"^([A-Za-z0-9._-]+|[0-9a-fA-F]*:[0-9a-fA-F:]*:[0-9a-fA-F]*)$"
 _EVERY_ADDRESS = ("0.0.0.0", "::")

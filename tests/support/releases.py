@@ -84,6 +84,45 @@ def fill_pool(cloud, folder, name="red"):
     import_folder(cloud.store, folder, "red", name=name, synthetic=True)
 
 
+def fill_library(cloud, folder, strays=0, each=20):
+    """Four lots of each of `colour_library`'s herbs. A red tray also holds `strays` green seeds."""
+    for lot in range(4):
+        frames = {
+            "red": tray(each, strays, lot),
+            "green": tray(0, each, 10 + lot),
+            "yellow": tray(0, 0, 20 + lot, yellows=each),
+        }
+        for label, frame in frames.items():
+            put_photo(folder / label / f"{label}{lot}" / "tray.jpg", Image.fromarray(frame))
+    return import_folder(cloud.store, folder, name="herbs", synthetic=True).pool
+
+
+def as_if_trained(cloud, snapshot, bundle):
+    """What the trainer would give had it made `bundle`. It doubts what it disagrees with."""
+    from herbx_trainer.data.seeds import Seeds
+    from herbx_vision.model.inference import Model
+    from herbx_vision.photo.cutouts import decode_cutout
+
+    model, said = Model.load(bundle, cloud.folder / "cache"), {"train": {}, "test": {}}
+    for each in snapshot.examples:
+        judge = model.claiming(bundle.manifest.authentic or each.label)
+        cutouts = [decode_cutout(snapshot.crop(each))]
+        [said[each.split][each]] = judge.classify(cutouts, [each.box]).predictions
+    return SimpleNamespace(
+        bundle=bundle,
+        losses=[1, 0.1],
+        parameters=12,
+        checkpoint=None,
+        held_out=Seeds(snapshot, list(said["test"])),
+        predictions=list(said["test"].values()),
+        suspects=[
+            (each, its.label, its.probabilities[its.label])
+            for each, its in said["train"].items()
+            if its.label != each.label
+        ],
+    )
+
+
 class Fleet(ExitStack):
     """`answers` maps a path to a function of the request that answers in the cloud's place."""
 

@@ -1,10 +1,10 @@
 """The pages of models, versions and the ledger. Their buttons call `models_api`."""
 
 from operator import attrgetter
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import quote, urlsplit
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from herbx_base.errors import error_from_json
 from herbx_base.phrases import Phrase
@@ -14,8 +14,9 @@ from herbx_cloud.console.access import TheCloud, Viewer
 from herbx_cloud.console.models_api import TheJobs, find_version, training
 from herbx_cloud.console.rendering import page
 from herbx_cloud.labelling.pool.pools import Pool
-from herbx_cloud.release import rollouts
+from herbx_cloud.release import corrections, rollouts
 from herbx_registry.rollout.defaults import WAVES_AS_TYPED
+from herbx_registry.versions.claims import ClaimChanges, summarise
 from herbx_registry.versions.gates import Gate
 from herbx_registry.versions.mlflow_names import mlflow_name
 from herbx_registry.versions.records import Version
@@ -23,6 +24,7 @@ from herbx_trainer.recipe import recipe_names
 
 router = APIRouter(include_in_schema=False)
 _LEDGER_ROWS = 200
+_FIRST_DOUBTS = 18
 _FIELD_COUNTS = ("specimens", "reversed", "referred_by_candidate", "referred_by_stable")
 
 
@@ -68,8 +70,15 @@ def ledger_page(request: Request, _me: Viewer, cloud: TheCloud) -> Response:
 
 @router.get("/models/{sha256}")
 def version_page(
-    request: Request, _me: Viewer, sha256: str, cloud: TheCloud, jobs: TheJobs
+    request: Request,
+    me: Viewer,
+    sha256: str,
+    cloud: TheCloud,
+    jobs: TheJobs,
+    claim: str = "",
+    whole: Annotated[str, Query(alias="all")] = "",
 ) -> Response:
+    """It shows the look-alikes of `claim`, and all of the list of doubts that `whole` names."""
     # The job is read first: a page that shows it ended stops refreshing, so must show its effect.
     job = jobs.latest("compare", sha256)
     version = find_version(sha256, cloud)
@@ -81,6 +90,10 @@ def version_page(
         version=version,
         found=found,
         gates=[Gate(**each) for each in found["gates"]] if found else [],
+        changes=ClaimChanges(**found.get("claims", {})).notes if found else [],
+        claims=summarise(version.manifest, cloud.settings.gates),
+        chosen=claim,
+        **_doubts(cloud, version, me.name, whole),
         refusal=refused and error_from_json(result.get("refusal") or {"error": refused}),
         default_waves=", ".join(WAVES_AS_TYPED),
         stable=cloud.registry.stable(version.name),
@@ -91,9 +104,23 @@ def version_page(
     )
 
 
+def _doubts(cloud: Cloud, version: Version, reader: str, whole: str) -> dict[str, object]:
+    doubts = corrections.Doubts.open(cloud.store.objects, version.sha256)
+    pool = next((each for each in Pool.every(cloud.store) if each.name == version.name), None)
+    if not (doubts and pool):
+        return {"doubts": None}
+    lists = {"mistakes": doubts.mistakes, "suspects": doubts.suspects}
+    shown = {kind: each[: None if kind == whole else _FIRST_DOUBTS] for kind, each in lists.items()}
+    ids = [each.specimen for listed in shown.values() for each in listed]
+    pieces = corrections.pieces(pool, ids, reader)
+    return {"doubts": doubts, "shown": shown, "pieces": pieces, "pool": pool}
+
+
 def _audit_flags(trained: Any) -> list[Phrase]:
     """From what `herbx train --json` printed."""
-    return [Phrase(**each) for each in trained["audit"]["flag_phrases"]] if trained else []
+    audit = trained and trained["audit"]
+    said = [*audit["flag_phrases"], *audit.get("confounds", ())] if audit else []
+    return [Phrase(**each) for each in said]
 
 
 def _mlflow_link(cloud: Cloud, version: Version) -> str:

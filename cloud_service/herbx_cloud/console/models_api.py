@@ -8,11 +8,12 @@ from pydantic import BaseModel, Field, JsonValue
 from herbx_base.errors import RefusedError
 from herbx_base.web.answers import RequestRefusedError
 from herbx_cloud.cloud import Cloud
-from herbx_cloud.console.access import Operator, TheCloud, Viewer, try_secret
+from herbx_cloud.console.access import Expert, Operator, TheCloud, Viewer, try_secret
 from herbx_cloud.console.accounts import Account
 from herbx_cloud.console.jobs import Job, Jobs, Output
 from herbx_cloud.labelling.pool.pools import Pool
-from herbx_cloud.release import rollouts
+from herbx_cloud.release import corrections, rollouts
+from herbx_protocol.message import Name
 from herbx_registry.rollout import defaults
 from herbx_registry.rollout.health import Limits
 from herbx_registry.signing.keys import WrongPassphraseError
@@ -55,6 +56,12 @@ class Steering(BaseModel, extra="forbid"):
     reason: Reason = ""
     version: int | None = Field(default=None, description="Refuse unless this is being released.")
     wave: int | None = Field(default=None, ge=1, description="Refuse unless it is at this wave.")
+
+
+class Relabelling(BaseModel, extra="forbid"):
+    specimen: Name
+    label: Name
+    shown: Name = Field(description="Refuse unless this is still its label, or its state.")
 
 
 class TrainingRequest(BaseModel, extra="forbid"):
@@ -131,6 +138,21 @@ def recall(
     _check_passphrase(request, cloud, me, given.passphrase)
     cloud.registry.recall([version.sha256], me.name, given.reason, given.passphrase)
     return rollouts.lots_judged_by(cloud, version)
+
+
+@router.get("/api/versions/{sha256}/mistakes")
+def mistakes(_me: Viewer, version: TheVersion, cloud: TheCloud) -> corrections.Doubts | None:
+    """The test pieces that it got wrong, and the training labels that it doubts."""
+    return corrections.Doubts.open(cloud.store.objects, version.sha256)
+
+
+@router.post("/api/versions/{sha256}/labels")
+def relabel(
+    me: Expert, version: TheVersion, said: Relabelling, cloud: TheCloud
+) -> dict[str, int | None]:
+    """Give one piece a class or `not-a-seed`. The `batch` is null if that changes nothing."""
+    pool = Pool.open(cloud.store, version.name)
+    return {"batch": corrections.relabel(pool, said.specimen, said.label, said.shown, me.name)}
 
 
 @router.get("/api/rollouts")

@@ -1,62 +1,145 @@
 """Snapshot → audited, registered version. Training ends in a candidate, never an approval."""
 
+import io
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from herbx_base.phrases import phrase
 from herbx_base.progress import Progress
+from herbx_base.translation import terminal_language
 from herbx_cloud.cloud import Cloud
+from herbx_cloud.labelling.pool.pools import Pool
+from herbx_cloud.release.corrections import MOST_KEPT, Doubt, Doubts, name_of, rows_of
+from herbx_cloud.release.measuring import photo_sample
+from herbx_protocol.manifest import Manifest
 from herbx_registry.versions.records import Version
 from herbx_store.snapshots import Snapshot
 from herbx_trainer.plots import plots
-from herbx_trainer.recipe import Recipe
-from herbx_trainer.training import Trained, train
+from herbx_trainer.recipe import AnyRecipe
+from herbx_trainer.training import Enough, Trained, train
 from herbx_vision.evaluate.audit import MAX_SHIFTED, Audit, audit
+from herbx_vision.evaluate.mistakes import Kind, Mistake, mistakes_page
 from herbx_vision.model.bundle import Bundle
 from herbx_vision.model.inference import Model
+from herbx_vision.model.outputs import HEAD
 
 
 @dataclass(frozen=True)
 class Candidate:
     version: Version
     bundle: Bundle
-    audit: Audit
+    audit: Audit | None
+    """None with no test pieces."""
+    doubts: Doubts
 
 
 def train_candidate(
     cloud: Cloud,
     snapshot: Snapshot,
-    recipe: Recipe,
+    recipe: AnyRecipe,
     seed: int,
     report: Progress,
     pictures: dict[str, bytes],
 ) -> Candidate:
     """`pictures` are kept with the version, beside the run's own plots."""
-    trained = train(snapshot, recipe, seed, report, cloud.folder / "checkpoints")
+    gates, checkpoints = cloud.settings.gates, cloud.folder / "checkpoints"
+    enough, cache = Enough(gates.min_specimens, gates.min_lots), cloud.folder / "features"
+    trained = train(snapshot, recipe, seed, report, checkpoints, enough=enough, cache=cache)
+    candidate = register_trained(cloud, trained, recipe, report, pictures)
+    if trained.checkpoint:  # Only now, so that an MLflow outage costs no training.
+        trained.checkpoint.unlink(missing_ok=True)
+    return candidate
+
+
+def register_trained(
+    cloud: Cloud, trained: Trained, recipe: AnyRecipe, report: Progress, pictures: dict[str, bytes]
+) -> Candidate:
     bundle = trained.bundle
     report(phrase("stage-registering"), 0, 2)
-    findings = _audit(cloud, trained)
+    findings, doubts = _audit(cloud, trained), _doubts(trained)
     report(phrase("stage-registering"), 1, 2)
+    doubts.save(cloud.store.objects, bundle.sha256)  # Before the row, for a backup's sake.
+    figures = findings.figures() if findings else {}
+    page = _pictured(cloud, trained.held_out.source, bundle.manifest, doubts)
     version = cloud.registry.register(
         bundle.content,
         bundle.manifest,
         bundle.graph,
         params=recipe.parameters(),
-        metrics={f"audit_{name}": figure for name, figure in findings.figures().items()}
+        metrics={f"audit_{name}": figure for name, figure in figures.items()}
         | {"parameters": trained.parameters, "bundle_bytes": len(bundle.content)},
-        plots=plots(trained) | pictures,
+        plots=plots(trained) | pictures | {"mistakes.html": page},
+        beside_graph=_head(bundle),
     )
-    if trained.checkpoint:  # Only now, so that an MLflow outage costs no training.
-        trained.checkpoint.unlink(missing_ok=True)
     report(phrase("stage-registering"), 2, 2)
-    return Candidate(version, bundle, findings)
+    return Candidate(version, bundle, findings, doubts)
 
 
-def _audit(cloud: Cloud, trained: Trained) -> Audit:
-    seeds = trained.held_out
-    picks = seeds.sample(MAX_SHIFTED)
+def _audit(cloud: Cloud, trained: Trained) -> Audit | None:
+    pieces = trained.held_out
+    if not len(pieces):
+        return None
+    picks = pieces.sample(MAX_SHIFTED)
+    examples = [pieces.examples[at] for at in picks]
     return audit(
         Model.load(trained.bundle, cloud.folder / "cache", "onnxruntime-cpu"),
-        [seeds.cutout(at) for at in picks],
-        [seeds.examples[at].box for at in picks],
-        [seeds.examples[at].label for at in picks],
+        [pieces.cutout(at) for at in picks],
+        [each.box for each in examples],
+        [each.label for each in examples],
+        training=photo_sample(pieces.source),
     )
+
+
+def _doubts(trained: Trained) -> Doubts:
+    mistakes = [
+        Doubt(
+            specimen=piece.specimen,
+            truth=piece.label,
+            label=said.label,
+            probability=said.probabilities[said.label],
+            verdict=said.verdict,
+        )
+        for piece, said in zip(trained.held_out.examples, trained.predictions, strict=True)
+        if said.label != piece.label  # A wrong verdict always has a wrong class.
+    ]
+    suspects = [
+        Doubt(specimen=piece.specimen, truth=piece.label, label=likelier, probability=probability)
+        for piece, likelier, probability in trained.suspects
+    ]
+
+    def worst(doubts: list[Doubt]) -> list[Doubt]:
+        """A fake that passed comes first, and a referral, which did no harm, last."""
+        harm = {"authentic": 0, "refer": 2}
+        doubts.sort(key=lambda each: (harm.get(each.verdict or "", 1), -each.probability))
+        return doubts[:MOST_KEPT]
+
+    found = {"mistakes": len(mistakes), "suspects": len(suspects)}
+    return Doubts(mistakes=worst(mistakes), suspects=worst(suspects), found=found)
+
+
+def _pictured(cloud: Cloud, source: Snapshot, manifest: Manifest, doubts: Doubts) -> bytes:
+    lists: dict[Kind, Sequence[Doubt]] = {"mistake": doubts.mistakes, "suspect": doubts.suspects}
+    ids = {each.specimen for listed in lists.values() for each in listed}
+    pool = next((each for each in Pool.every(cloud.store) if each.name == manifest.name), None)
+    names = {row.id: name_of(row) for row in rows_of(pool, ids).values()} if pool else {}
+    jpegs = {each.specimen: source.crop(each) for each in source.examples if each.specimen in ids}
+    shown = [
+        Mistake(
+            names.get(each.specimen, each.specimen),
+            jpegs[each.specimen],
+            *(each.truth, each.label, each.probability, each.verdict, kind),
+        )
+        for kind, listed in lists.items()
+        for each in listed
+    ]
+    return mistakes_page(manifest.name, shown, terminal_language())
+
+
+def _head(bundle: Bundle) -> dict[str, bytes]:
+    """A library's graph is only its encoder, and takes this as its second input."""
+    if bundle.library is None:
+        return {}
+    np.save(content := io.BytesIO(), bundle.library.head)
+    return {f"{HEAD}.npy": content.getvalue()}

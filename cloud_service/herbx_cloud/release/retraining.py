@@ -29,11 +29,12 @@ class Retraining:
             if self._child.returncode != 0:
                 log.error("retraining failed, and waits for more labels: %s", self._child.args)
             self._child = None
-        newest = {version.name: version for version in self._cloud.registry.versions()}
+        registry = self._cloud.registry
+        trained = {name for name, _ in registry.numbers().values()}
         for pool in Pool.every(self._cloud.store):
-            if pool.name not in newest or self._cloud.registry.held():
+            if pool.name not in trained or registry.held():
                 continue
-            snapshot = newest[pool.name].manifest.lineage.snapshot
+            snapshot = registry.version(pool.name).manifest.lineage.snapshot
             count = new_labels(pool, snapshot)
             if count >= self._after_labels and self._tried.get(pool.name) != (snapshot, count):
                 self._tried[pool.name] = (snapshot, count)

@@ -76,8 +76,12 @@ class VersionRecords:
         params: Mapping[str, object],
         metrics: Mapping[str, float],
         plots: Mapping[str, bytes],
+        beside_graph: Mapping[str, bytes] | None = None,
     ) -> Version:
-        """Record a bundle as the model's next version, or return the version that it already is."""
+        """Record a bundle as the model's next version, or return the version that it already is.
+
+        `beside_graph` are the files without which MLflow's copy of the graph could not be run.
+        """
         from herbx_registry.versions.tracking import open_tracker
 
         sha256 = hashlib.sha256(bundle_content).hexdigest()
@@ -86,7 +90,14 @@ class VersionRecords:
                 last = max((n for name, n in known.values() if name == manifest.name), default=0)
                 self.store.objects.put(bundle_target(sha256), bundle_content)
                 number, run_id = tracker.log_version(
-                    last, bundle_content, manifest, graph, params, metrics, plots
+                    last,
+                    bundle_content,
+                    manifest,
+                    graph,
+                    params,
+                    metrics,
+                    plots,
+                    beside_graph or {},
                 )
                 row = model_versions.insert().values(
                     sha256=sha256,

@@ -53,6 +53,7 @@ class Tracker:
         params: Mapping[str, object],
         metrics: Mapping[str, float],
         plots: Mapping[str, bytes],
+        beside_graph: Mapping[str, bytes],
     ) -> tuple[int, str]:
         """Returns the new version's number, which is above `after`, and the run's id."""
         client, name = self._client, mlflow_name(manifest.name)
@@ -70,8 +71,14 @@ class Tracker:
                 pip_requirements=["onnx", "onnxruntime"],  # Inferring them takes a minute.
                 onnx_execution_providers=["CPUExecutionProvider"],
                 save_as_external_data=False,
-                metadata={"classes": list(manifest.classes), "authentic": manifest.authentic},
+                metadata={
+                    "classes": list(manifest.classes),
+                    "authentic": manifest.authentic,
+                    "files": list(beside_graph),
+                },
             )
+            for file_name, content in beside_graph.items():
+                (folder / "model" / file_name).write_bytes(content)
             (folder / "bundle.herbx").write_bytes(bundle)
             (folder / "manifest.json").write_text(manifest.model_dump_json(indent=1), "utf-8")
             (folder / "plots").mkdir()

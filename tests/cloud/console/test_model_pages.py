@@ -6,10 +6,13 @@ import pytest
 from playwright.sync_api import expect
 
 from herbx_base.phrases import phrase
+from herbx_base.progress import unwatched
 from herbx_cloud.console.app import build_console
 from herbx_cloud.fleet.devices import record_statuses
+from herbx_cloud.labelling.pool.freezing import draft, freeze
+from herbx_cloud.labelling.pool.labels import history, label_specimens
 from herbx_cloud.labelling.pool.pools import Pool
-from herbx_cloud.release import rollouts
+from herbx_cloud.release import candidates, rollouts
 from herbx_protocol.plan import Comparison, LotComparison, ReleaseStatus
 from herbx_protocol.status import DeviceStatus
 from herbx_registry.registry import Registry
@@ -17,11 +20,19 @@ from herbx_registry.rollout.steps import Wave
 from herbx_store.schema.base import now
 from herbx_store.schema.console import jobs
 from tests.support.browser import open_page
-from tests.support.bundles import colour_bundle
+from tests.support.bundles import colour_bundle, colour_library
 from tests.support.cloud import admit
 from tests.support.console import account, client, served, sign_in
-from tests.support.releases import PASSPHRASE, Fleet, add_version, fill_pool
+from tests.support.releases import (
+    PASSPHRASE,
+    Fleet,
+    add_version,
+    as_if_trained,
+    fill_library,
+    fill_pool,
+)
 from tests.support.services import wait_for
+from tests.support.sources import quick_recipe
 
 
 @pytest.fixture
@@ -226,3 +237,79 @@ def test_a_page_shows_the_effect_of_a_job_that_ends_while_it_is_made(fleet, monk
     assert f"/models/{version.sha256}" in listed
     effects.append(lambda: fleet.registry.approve(version, [], "operator", PASSPHRASE))
     assert 'data-open="roll-out"' in http.get(f"/models/{version.sha256}").text
+
+
+@pytest.fixture
+def doubted(fleet, tmp_path, monkeypatch):
+    """A pool with a green seed on each red tray, and the version that noticed."""
+    pool, bundle = fill_library(fleet.cloud, tmp_path / "photos", 1), colour_library()
+    monkeypatch.setattr(Registry, "register", lambda self, *_, **__: add_version(self, bundle))
+    monkeypatch.setattr(candidates, "plots", lambda _: {})
+    trained = as_if_trained(fleet.cloud, freeze(pool), bundle)
+    return pool, candidates.register_trained(fleet.cloud, trained, quick_recipe(), unwatched, {})
+
+
+def learned_as(pool, specimen):
+    return {each.specimen: each.label for each in draft(pool).snapshot.examples}.get(specimen)
+
+
+@pytest.mark.browser
+def test_an_expert_relabels_a_folders_piece_on_the_versions_page_and_undoes_it(fleet, doubted):
+    pool, candidate = doubted
+    specimen = candidate.doubts.suspects[0].specimen
+    with served(fleet.cloud) as url, open_page() as page:
+        sign_in(page, f"{url}/models/{candidate.version.sha256}", account(fleet.cloud, "expert"))
+        expect(page.locator("#mistakes")).to_contain_text("flatters later scores")
+        piece = page.locator(f"#piece-{specimen}")
+        expect(piece).to_contain_text(re.compile(r"red/red\d/tray.jpg"))
+        piece.locator("select").select_option("green")
+        piece.get_by_role("button", name="Relabel").click()
+        expect(piece.locator(".present")).to_have_text("Labelled green (was red)")
+        assert learned_as(pool, specimen) == "green"
+        piece.get_by_role("button", name="Undo").click()
+        expect(piece.locator(".present")).to_have_text("Labelled red")
+        assert learned_as(pool, specimen) == "red"
+
+
+def test_a_double_click_or_a_stale_page_relabels_nothing_and_a_dispute_shows(fleet, doubted):
+    pool, candidate = doubted
+    app, sha256 = build_console(fleet.cloud), candidate.version.sha256
+    mina, joon = (client(app, "expert", name) for name in ("mina", "joon"))
+    specimen = candidate.doubts.mistakes[0].specimen
+
+    def relabel(http, label, shown):
+        said = {"specimen": specimen, "label": label, "shown": shown}
+        return http.post(f"/api/versions/{sha256}/labels", json=said).json()
+
+    assert relabel(client(app, "viewer"), "green", "red")["code"] == "role-not-allowed"
+    assert relabel(mina, "cannot-tell", "red")["code"] == "relabel-needs-class"
+    assert relabel(mina, "green", "red")["batch"]
+    assert relabel(mina, "green", "red") == relabel(joon, "green", "red") == {"batch": None}
+    assert relabel(joon, "yellow", "red")["code"] == "relabel-stale"
+    assert (len(history(pool, specimen)), learned_as(pool, specimen)) == (2, "green")
+
+    assert relabel(joon, "yellow", "green")["batch"]
+    assert relabel(joon, "yellow", "green") == {"batch": None}
+    assert learned_as(pool, specimen) is None
+    assert "Disputed, so left out of training" in text_of(mina.get(f"/models/{sha256}"))
+
+
+def test_the_page_offers_no_undo_that_would_withdraw_other_labels(fleet, doubted):
+    pool, candidate = doubted
+    label_specimens(pool, [each.specimen for each in candidate.doubts.suspects], "green", "expert")
+    http = client(build_console(fleet.cloud), "expert")
+    text = text_of(http.get(f"/models/{candidate.version.sha256}"))
+    assert (text.count("Labelled green"), "Undo" in text) == (3, False)
+
+
+def test_a_librarys_page_and_ledger_say_in_korean_which_claims_are_screening(fleet, doubted):
+    http = korean_console(fleet.cloud)
+    second = add_version(fleet.registry, colour_library(screening=["green"]))
+    api = f"/api/versions/{second.sha256}"
+    http.post(f"{api}/approval", json={"passphrase": PASSPHRASE, "override": "시험"})
+    wait_for(lambda: http.get(f"{api}/comparison").json()["ended_at"])
+    pages = (f"/models/{second.sha256}", f"/models/{doubted[1].version.sha256}", "/models/ledger")
+    version, first, ledger = (text_of(http.get(path)) for path in pages)
+    assert "합격 판정을 내리지 않습니다: green" in version
+    assert "선별용: green" in ledger
+    assert english_in(version + first + ledger) <= {"yellow", "colour", "herbs", "tray", "jpg"}

@@ -1,7 +1,8 @@
 import pytest
 
 from herbx_protocol.verdicts import ErrorCounts, VerdictCounts
-from herbx_registry.versions.gates import Figures, GateSettings, check_gates
+from herbx_registry.versions.figures import Figures, GateSettings
+from herbx_registry.versions.gates import check_gates
 
 
 def counts(each=1000, missed=0, false_alarms=0, referred=0):

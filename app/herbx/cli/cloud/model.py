@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from herbx.cli.cloud.claim_text import claims_json, print_claims
 from herbx.cli.cloud.opening import cloud_for_releases
 from herbx.cli.cloud.operator import (
     NameArgument,
@@ -19,7 +20,7 @@ from herbx.cli.cloud.operator import (
 )
 from herbx.terminal.streams import JsonFlag, ask_secret, percent, print_json, print_table, stdout
 from herbx_base.errors import RefusedError
-from herbx_base.phrases import local_time
+from herbx_base.phrases import local_time, some_of
 
 if TYPE_CHECKING:
     from herbx_cloud.release.assessment import Assessment
@@ -58,22 +59,30 @@ def show(
     name: NameArgument,
     number: VersionArgument,
     out: Annotated[Path | None, typer.Option(help="Also save its bundle as this file.")] = None,
+    claim: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="Show this claim, with every look-alike.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """One version's lineage and figures."""
-    registry = cloud_for_releases().registry
+    """One version's lineage and figures, and what it can say of each claim."""
+    from herbx_registry.versions.claims import summarise
+
+    cloud = cloud_for_releases()
+    registry = cloud.registry
     version = registry.version(name, number)
+    manifest = version.manifest
+    wanted = manifest.claimable if claim is None else [manifest.claim_named(claim)]
+    claims = [each for each in summarise(manifest, cloud.settings.gates) if each.name in wanted]
     if out:
         out.write_bytes(registry.bundle(version))
     if as_json:
-        print_json(version.model_dump(mode="json"))
+        print_json(version.model_dump(mode="json") | {"by_claim": claims_json(claims)})
         return
-    manifest = version.manifest
     facts = {
         "state": version.state,
         "bundle": version.sha256,
         "classes": ", ".join(manifest.classes),
-        "authentic": manifest.authentic,
+        "authentic": manifest.authentic or "any class can be claimed",
         "same-lot scores": "yes, so optimistic" if manifest.same_lot else "no",
         **manifest.lineage.model_dump(),
         "trained_at": local_time(manifest.lineage.trained_at),
@@ -81,6 +90,7 @@ def show(
         **{key: f"{value:.4g}" for key, value in version.metrics.items()},
     }
     print_table((str(version), ""), [*facts.items(), *(("caveat", c) for c in manifest.caveats)])
+    print_claims(version, claims)
 
 
 @app.command()
@@ -134,7 +144,9 @@ def approve(
         print_json(approved.model_dump(mode="json"))
     else:
         following = shlex.join(["herbx", "rollout", "start", version.name, str(version.number)])
-        stdout.print(f"Approved {version}.\nNext: {following}")
+        screening = assessment.claims.screening
+        only = f", with {some_of(screening, 12)} as screening only" if screening else ""
+        stdout.print(f"Approved {version}{only}.\nNext: {following}")
     registry.mirror()  # Other changes take a running cloud, which mirrors them.
 
 
@@ -174,11 +186,11 @@ def attach(
     """Approve a TensorRT engine that one station built, for all with the same hardware."""
     registry = cloud_for_releases().registry
     named = re.fullmatch(r"([0-9a-f]{64})\.([a-z0-9.-]+)\.engine", engine.name)
-    version = registry.by_hash([named[1]]).get(named[1]) if named else None
-    if named is None or version is None:
+    if named is None or not (served := registry.served_by_engine(named[1])):
         raise RefusedError("engine-file-misnamed", file=engine.name)
-    registry.attach_engine(version, named[2], engine.read_bytes(), actor(), passphrase(registry))
-    stdout.print(f"Stations with {named[2]} will fetch this engine for {version}.")
+    registry.attach_engine(served[-1], named[2], engine.read_bytes(), actor(), passphrase(registry))
+    users = ", ".join(map(str, served))
+    stdout.print(f"Stations with {named[2]} will fetch this engine for {users}.")
 
 
 @app.command()
@@ -197,7 +209,7 @@ def ledger(as_json: JsonFlag = False) -> None:
             each.actor,
             f"{each.action} {each.details.get('device', '')}",
             each.sha256 and versions.get(each.sha256, each.sha256),
-            each.reason,
+            "\n".join(filter(None, [each.reason, _screening(each.details.get("screening"))])),
         )
         for each in entries
     )
@@ -226,6 +238,10 @@ def rotate_key(key: Key) -> None:
     stdout.print(f"Replaced the {key.value} key. Make a new backup: older ones lack it.")
 
 
+def _screening(claims: object) -> str:
+    return f"screening only: {', '.join(claims)}" if isinstance(claims, list) else ""
+
+
 def _print_gates(assessment: "Assessment") -> None:
     rows = []
     for gate in assessment.gates:
@@ -233,5 +249,10 @@ def _print_gates(assessment: "Assessment") -> None:
         result = f"blocks: {gate.fault}" if gate.fault else met
         rows.append((gate.name, gate.candidate, gate.serving, result))
     print_table(("gate", str(assessment.candidate), str(assessment.against or ""), ""), rows)
+    for gate in assessment.gates:
+        if gate.details:
+            stdout.print("\n  ".join([f"{gate.name.capitalize()}:", *map(str, gate.details)]))
+    for note in assessment.claims.notes:
+        stdout.print(note.sentences("en"))
     if assessment.against_figures:
         stdout.print(f"Their verdicts differ on {len(assessment.differing)} specimens.")

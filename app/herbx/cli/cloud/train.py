@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from herbx.cli.cloud.claim_text import claims_json, print_claims
 from herbx.home import home
 from herbx.terminal import score_text
 from herbx.terminal.streams import JsonFlag, percent, print_json, progress_bars, stderr, stdout
@@ -13,6 +14,8 @@ from herbx_base.translation import terminal_language
 
 if TYPE_CHECKING:
     from herbx_cloud.release.candidates import Candidate
+    from herbx_protocol.manifest import Manifest
+    from herbx_registry.versions.figures import GateSettings
 
 
 def train(
@@ -21,10 +24,12 @@ def train(
         typer.Argument(metavar="[DIR]", help="DIR/CLASS/[LOT/]photo. Without it, the pool."),
     ] = None,
     authentic: Annotated[
-        str | None, typer.Option(metavar="CLASS", help="The class that is the true herb.")
+        str | None,
+        typer.Option(metavar="CLASS", help="The true herb. Without it, any class can be claimed."),
     ] = None,
     name: Annotated[
-        str | None, typer.Option(help="The model's name. By default, its authentic class.")
+        str | None,
+        typer.Option(help="The model's or library's name. By default, its authentic class."),
     ] = None,
     recipe: Annotated[
         str, typer.Option(metavar="NAME", help="A built-in recipe, or a .toml file.")
@@ -47,7 +52,6 @@ def train(
     from herbx_cloud.labelling.pool.freezing import freeze
     from herbx_cloud.labelling.pool.importing import import_folder
     from herbx_cloud.labelling.pool.pools import Pool
-    from herbx_protocol.lots import folded
     from herbx_trainer.data.contact_sheet import contact_sheet
     from herbx_trainer.recipe import Recipe
 
@@ -61,13 +65,7 @@ def train(
                 stderr.print(str(warning))
         else:
             pool = Pool.open(cloud.store, name or authentic)
-            if authentic and folded(authentic) != folded(pool.authentic):
-                raise RefusedError(
-                    "train-other-authentic",
-                    name=pool.name,
-                    authentic=pool.authentic,
-                    given=authentic,
-                )
+            pool.check_authentic(authentic)
         snapshot = freeze(pool)
         sheet = contact_sheet(snapshot, method.input, seedless)
         write_durably(sheet_path := cloud.folder / "contact-sheet.jpg", sheet)
@@ -79,41 +77,72 @@ def train(
         candidate = train_candidate(cloud, snapshot, method, seed, report, {sheet_path.name: sheet})
     if out:
         write_durably(out, candidate.bundle.content)
-    _print_candidate(candidate, out, as_json)
+    _print_candidate(candidate, cloud.settings.gates, out, as_json)
 
 
-def _print_candidate(candidate: "Candidate", out: Path | None, as_json: bool) -> None:
+def _print_candidate(
+    candidate: "Candidate", gates: "GateSettings", out: Path | None, as_json: bool
+) -> None:
     import shlex
 
-    from herbx_lots.rule import tightest_limit
+    from herbx_registry.versions.claims import summarise
 
     manifest, number = candidate.bundle.manifest, candidate.version.number
-    scores = manifest.held_out
-    unaided, reviewed = (tightest_limit(scores.counts, reviewed=each) for each in (False, True))
+    scores, claims, found = manifest.held_out, summarise(manifest, gates), candidate.doubts.found
+    unaided, reviewed = (_tightest_limit(manifest, reviewed=each) for each in (False, True))
     if as_json:
         print_json(
             manifest.model_dump(mode="json")
             | {
                 "version": number,
                 "sha256": candidate.bundle.sha256,
-                "audit": candidate.audit.model_dump(mode="json"),
+                "audit": candidate.audit and candidate.audit.model_dump(mode="json"),
                 "tightest_limit": {"unaided": unaided, "reviewed": reviewed},
+                "by_claim": claims_json(claims),
+                "mistakes": found["mistakes"],
+                "suspects": found["suspects"],
             }
         )
         return
     stdout.print(f"Registered {score_text.model_name(manifest)}, version {number}.")
-    stdout.print(f"On {scores.specimens} held-out seeds: {score_text.scores_line(scores)}.")
+    if scores.specimens:
+        stdout.print(f"On {scores.specimens} held-out seeds: {score_text.scores_line(scores)}.")
+    else:
+        stdout.print("No piece could be held out, so it has no scores.")
     if manifest.same_lot:
         stdout.print(
             "These scores are same-lot and optimistic: there are too few lots to hold out."
         )
-    limits = ["none" if each is None else percent(each) for each in (unaided, reviewed)]
-    stdout.print(
-        f"Tightest lot limit: {limits[0]} unaided, {limits[1]} with flagged seeds reviewed."
-    )
+    if not all(each.screening for each in claims):
+        limits = ["none" if each is None else percent(each) for each in (unaided, reviewed)]
+        of = " for every measured claim" if len(claims) > 1 else ""
+        stdout.print(
+            f"Tightest lot limit{of}: {limits[0]} unaided, {limits[1]} with flagged seeds reviewed."
+        )
+    print_claims(candidate.version, claims)
+    stdout.print()
     for caveat in manifest.caveats:
         stdout.print(caveat)
-    score_text.print_flags(candidate.audit)
+    if candidate.audit:
+        score_text.print_flags(candidate.audit)
+    if any(found.values()):
+        stdout.print(
+            f"Test pieces that it got wrong: {found['mistakes']}. Labels that are probably wrong: "
+            f"{found['suspects']}. See them on the version's page in the console, or in MLflow."
+        )
     if out:
         stdout.print(f"Wrote {out}.")
     stdout.print(f"Next: herbx model approve {shlex.quote(manifest.name)} {number}")
+
+
+def _tightest_limit(manifest: "Manifest", reviewed: bool) -> float | None:
+    """At which a clean lot of any measured claim passes. None if there is no such limit."""
+    from herbx_lots.rule import tightest_limit
+
+    limits = []
+    for claim in map(manifest.claim, manifest.claimable):
+        if not claim.screening:
+            if (limit := tightest_limit(claim.counts, reviewed=reviewed)) is None:
+                return None
+            limits.append(limit)
+    return max(limits, default=None)

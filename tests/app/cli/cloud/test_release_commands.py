@@ -13,10 +13,10 @@ from herbx_registry.registry import Registry
 from herbx_registry.rollout.health import Limits
 from herbx_registry.rollout.steps import DEFAULT_WAVES
 from tests.support.agents import agent_process, versions
-from tests.support.bundles import colour_bundle
+from tests.support.bundles import BLUE, GREEN, HERBS, RED, YELLOW, colour_bundle, colour_library
 from tests.support.cloud import admit, enrol, new_cloud, serving
 from tests.support.console import client
-from tests.support.releases import PASSPHRASE, add_version, approved, fill_pool
+from tests.support.releases import PASSPHRASE, add_version, approved, fill_library, fill_pool
 from tests.support.services import wait_for
 
 
@@ -50,7 +50,6 @@ def test_gates_run_both_versions_on_the_pools_test_specimens(cloud, tmp_path):
     missed = gates["missed counterfeits"]
     assert (missed["candidate"], missed["serving"]) == ("100.0%", "0.0%")
     assert gates["worst site"]["candidate"] == "too few to rate"
-    assert "calibration" in gates["audit"]["fault"]
     assert set(compared["candidate_figures"]["by_size"]) == {"small", "medium", "large"}
     assert len(compared["differing"]) >= 18
     with pytest.raises(RefusedError, match="blocked"):
@@ -61,6 +60,92 @@ def test_gates_run_both_versions_on_the_pools_test_specimens(cloud, tmp_path):
     assert [each["state"] for each in herbx("model", "list", "--json")] == ["stable", "approved"]
     assert "red v2 (synthetic)" in herbx("model", "list", "red")
     assert "[bold]operator  approve despite gates" in herbx("model", "ledger")
+
+
+def blocked(name, number):
+    gates = herbx("model", "compare", name, number, "--json")["gates"]
+    return {gate["name"]: gate["fault"] for gate in gates if gate["fault"]}
+
+
+def test_a_screening_library_is_approved_with_nothing_to_test_it_on(cloud):
+    for screening in (["red"], HERBS):
+        add_version(cloud.registry, colour_library(screening=screening))
+    with pytest.raises(RefusedError, match="green is offered as measured"):
+        herbx("model", "approve", "herbs", 1)
+    assert "with red, green, yellow as screening only" in herbx("model", "approve", "herbs", 2)
+    [entry] = cloud.registry.ledger()
+    assert (entry.action, entry.details["screening"]) == ("approve", list(HERBS))
+    assert "screening only: red, green, yellow" in herbx("model", "ledger")
+
+
+def test_the_gates_name_the_claim_and_its_rival_and_what_a_candidate_gives_up(cloud, tmp_path):
+    fill_library(cloud, tmp_path)
+    add_version(cloud.registry, colour_library())
+    assert "3 measured, 0 screening only" in herbx("model", "approve", "herbs", 1)
+    assert "screening" not in cloud.registry.ledger()[-1].details
+    herbx("rollout", "start", "herbs", 1)
+
+    add_version(cloud.registry, colour_library(herbs={"red": YELLOW, "green": GREEN}, seed=1))
+    faults = blocked("herbs", 2)
+    assert "of yellow as red is over the limit" in faults["missed counterfeits"]
+    compared = herbx("model", "compare", "herbs", 2, "--json")
+    said = zip(compared["differing_claims"], compared["differences"], strict=True)
+    assert ("red", ["yellow", "authentic", "counterfeit"]) in said
+
+    two = {"red": RED, "green": GREEN}
+    add_version(cloud.registry, colour_library(herbs=two, screening=["green"]))
+    printed = herbx("model", "compare", "herbs", 3)
+    assert "could no longer inspect yellow." in printed
+    assert "but screening only in this one: green." in printed
+
+    add_version(cloud.registry, colour_library(herbs={"red": GREEN, "green": RED}))
+    assert "calibration" in blocked("herbs", 4)["audit"]
+
+
+def test_a_library_is_compared_with_a_serving_bundle_of_format_1(cloud, tmp_path):
+    fill_library(cloud, tmp_path)
+    approved(cloud.registry, colour_bundle("herbs"))
+    herbx("rollout", "start", "herbs", 1)
+    add_version(cloud.registry, colour_library())
+    compared = herbx("model", "compare", "herbs", 2, "--json")
+    assert list(compared["against_figures"]["claims"]) == ["red"]
+    assert blocked("herbs", 2) == {}
+    backwards = herbx("model", "compare", "herbs", 1, 2, "--json")
+    assert backwards["claims"]["dropped"] == ["green", "yellow"]
+
+
+def test_a_renamed_or_merged_class_is_the_same_claim(cloud, tmp_path):
+    pool = fill_library(cloud, tmp_path)
+    approved(cloud.registry, colour_library())
+    herbx("rollout", "start", "herbs", 1)
+    with cloud.store.write(lock="pools") as connection:
+        pool = pool.with_change(connection, "rename", "red", "scarlet", "operator")
+        pool.with_change(connection, "merge", "yellow", "green", "operator")
+    add_version(cloud.registry, colour_library(herbs={"scarlet": RED, "green": GREEN}))
+
+    compared = herbx("model", "compare", "herbs", 2, "--json")
+    assert compared["claims"]["dropped"] == []
+    old = compared["against_figures"]["claims"]
+    assert set(old) == {"scarlet", "green"}
+    assert old["green"]["counts"]["of_authentic"] == {"authentic": 40, "counterfeit": 0, "refer": 0}
+    assert blocked("herbs", 1) == {}
+
+
+def test_show_says_what_each_claim_lacks_and_stays_short_with_many(cloud):
+    add_version(cloud.registry, colour_library(screening=["green"]))
+    printed = " ".join(herbx("model", "show", "herbs", 1).split())
+    assert "red yellow 0.0% (0 of 1000) 0.0% (0 of 100)" in printed
+    assert "green red not measured 0.0% (0 of 100)" in printed
+    assert (
+        "green: screening only, so never a Pass. It needs 5 test pieces of look-alikes" in printed
+    )
+    green = herbx("model", "show", "herbs", 1, "--json")["by_claim"]["green"]
+    assert (green["screening"], green["lacks"][0]["code"]) == (True, "claim-lacks-fakes")
+
+    many = {f"herb {number}": (*BLUE[:2], 4 * number) for number in range(60)}
+    add_version(cloud.registry, colour_library(herbs=many))
+    assert len(herbx("model", "show", "herbs", 2).splitlines()) < 90
+    assert herbx("model", "show", "herbs", 2, "--claim", "Herb 7").count("\nherb 7 ") == 60
 
 
 def test_operator_steers_a_rollout(cloud, tmp_path):
