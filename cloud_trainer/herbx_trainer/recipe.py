@@ -1,7 +1,10 @@
-"""A recipe is data: everything that one training loop needs to be one method or another."""
+"""A recipe is data: everything that training needs to be one method or another.
+
+One with an `[encoder]` table makes a library. Any other fine-tunes a whole network for one herb.
+"""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationError, model_validator
 
@@ -16,6 +19,7 @@ RECIPES = Path(__file__).parent / "recipes"
 
 Share = Annotated[float, Field(ge=0, le=1)]
 PoolName = Literal["mean", "grid", "max", "flatten"]
+_Self = TypeVar("_Self", bound="Recipe")
 _Width = Annotated[int, Field(ge=1, le=16_384)]
 _Count = Annotated[int, Field(ge=1, le=10_000_000)]
 
@@ -124,6 +128,15 @@ class NoveltyRecipe(Section):
     """How many augmented training seeds describe what is familiar."""
 
 
+class EncoderRecipe(Section):
+    backbone: str
+    """A pretrained MobileNetV3 or EfficientNet of timm's, which is kept frozen up to stride 16."""
+    views: int = Field(default=4, ge=2, le=32)
+    """How often a training piece is encoded: as it lay, turned, and through other cameras."""
+    shrinkage: PositiveFloat = 0.5
+    """How far the head distrusts the correlations between features that it sees."""
+
+
 class Recipe(Section):
     name: Name
     """Always the file's name, without `.toml`."""
@@ -131,32 +144,17 @@ class Recipe(Section):
     """Shown in a study's report."""
     input: InputRecipe
     """What the network is shown."""
-    network: NetworkRecipe
-    """A backbone, a pool and dense layers."""
     loss: LossRecipe
     """What training minimises."""
-    schedule: ScheduleRecipe
-    """The optimiser, and for how long it runs."""
-    augmentation: AugmentationRecipe = AugmentationRecipe()
-    """How training seeds are varied."""
-    novelty: NoveltyRecipe | None = None
-    """Without this table no stranger is spotted, and the bundle says so."""
-
-    @model_validator(mode="after")
-    def _check_novelty(self) -> "Recipe":
-        if self.novelty and self.input.channels != "rgb":
-            raise ValueError(
-                phrase("recipe-needs-rgb", table="novelty", channels=self.input.channels)
-            )
-        return self
 
     @classmethod
-    def load(cls, name_or_path: str) -> "Recipe":
+    def load(cls, name_or_path: str) -> "AnyRecipe":
         """A built-in recipe by name, or a TOML file, which may name a built-in as its `base`."""
         path = find_toml(name_or_path, RECIPES, "recipe")
-        return cls._validate(_read(path) | {"name": path.stem}, str(path))
+        fields = _read(path) | {"name": path.stem}
+        return (LibraryRecipe if "encoder" in fields else FineTuning)._validate(fields, str(path))
 
-    def changed(self, changes: dict[str, Any]) -> "Recipe":
+    def changed(self: _Self, changes: dict[str, Any]) -> _Self:
         """A copy with some keys replaced, as in `{"schedule": {"epochs": 5}}`."""
         return self._validate(_merge(self.model_dump(), changes), self.name)
 
@@ -166,12 +164,47 @@ class Recipe(Section):
         return {f"{table}.{key}": each for table in tables for key, each in tables[table].items()}
 
     @classmethod
-    def _validate(cls, fields: dict[str, Any], source: str) -> "Recipe":
+    def _validate(cls: type[_Self], fields: dict[str, Any], source: str) -> _Self:
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
             causes = describe(error.errors())
             raise RefusedError("recipe-invalid", recipe=source, causes=causes) from error
+
+
+class FineTuning(Recipe):
+    network: NetworkRecipe
+    """A backbone, a pool and dense layers."""
+    schedule: ScheduleRecipe
+    """The optimiser, and for how long it runs."""
+    augmentation: AugmentationRecipe = AugmentationRecipe()
+    """How training seeds are varied."""
+    novelty: NoveltyRecipe | None = None
+    """Without this table no stranger is spotted, and the bundle says so."""
+
+    @model_validator(mode="after")
+    def _check_novelty(self) -> "FineTuning":
+        if self.novelty and self.input.channels != "rgb":
+            raise ValueError(
+                phrase("recipe-needs-rgb", table="novelty", channels=self.input.channels)
+            )
+        return self
+
+
+class LibraryRecipe(Recipe):
+    encoder: EncoderRecipe
+    """The frozen network whose features the head and the references are learned on."""
+
+    @model_validator(mode="after")
+    def _check_channels(self) -> "LibraryRecipe":
+        if self.input.channels != "rgb":
+            raise ValueError(
+                phrase("recipe-needs-rgb", table="encoder", channels=self.input.channels)
+            )
+        return self
+
+
+AnyRecipe = FineTuning | LibraryRecipe
 
 
 def recipe_names() -> list[str]:
@@ -210,7 +243,12 @@ def _read(path: Path) -> dict[str, Any]:
         return fields
     if base not in (names := recipe_names()):
         raise RefusedError("recipe-base-unknown", recipe=path, base=base, names=names)
-    return _merge(_read(RECIPES / f"{base}.toml"), {"description": f"Based on {base}."} | fields)
+    inherited = _read(RECIPES / f"{base}.toml")
+    common = Recipe.model_fields.keys()
+    # Such tables mean nothing to a library, so they ask for the fine-tuned recipe of its kind.
+    if "encoder" in inherited and fields.keys() & (FineTuning.model_fields.keys() - common):
+        inherited = _read(RECIPES / "fine-tuned.toml") | {"loss": inherited["loss"]}
+    return _merge(inherited, {"description": f"Based on {base}."} | fields)
 
 
 def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -1,37 +1,42 @@
-"""Snapshot → bundle. Test seeds are only ever scored, and by the exported graph."""
+"""Snapshot → bundle. Test pieces are only ever scored, and by the bundle's own graph."""
 
-import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from herbx_base.errors import RefusedError
-from herbx_base.phrases import Phrase, phrase
+from herbx_base.phrases import Phrase, phrase, some_of
 from herbx_base.progress import Progress, unwatched
-from herbx_protocol.manifest import Lineage, Manifest, Preprocessing, Thresholds
-from herbx_protocol.verdicts import Prediction
+from herbx_protocol.manifest import Claim, Lineage, Manifest
+from herbx_protocol.verdicts import ErrorCounts, Prediction
 from herbx_store.snapshots import Snapshot
-from herbx_trainer.data.framing import preprocessing_for, too_large, too_small
+from herbx_trainer import fine_tuning
+from herbx_trainer.data.framing import too_large, too_small
 from herbx_trainer.data.seeds import Seeds
-from herbx_trainer.export.graph import Exported, export
-from herbx_trainer.fit.loop import fit
-from herbx_trainer.fit.thresholds import ENOUGH_SEEDS, calibrate, set_aside
+from herbx_trainer.learned import Learned, Suspect
+from herbx_trainer.library import building
 from herbx_trainer.network.classifier import Classifier
-from herbx_trainer.network.novelty import Novelty, fit_novelty
-from herbx_trainer.recipe import Recipe
-from herbx_vision.evaluate.scoring import score
-from herbx_vision.model.backends import Backend
+from herbx_trainer.recipe import AnyRecipe, LibraryRecipe
+from herbx_vision.evaluate.scoring import count_claims, scores_of
+from herbx_vision.locate.locator import LOCATOR
 from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
 from herbx_vision.model.bundle import Bundle
-from herbx_vision.model.inputs import to_input
-from herbx_vision.model.verdicts import VerdictRule
+from herbx_vision.model.outputs import JUDGED, WHOLE_MODEL, Outputs
+from herbx_vision.model.verdicts import Reading, VerdictRule
 
-LEAST_SEEDS = 15
-"""Of each class, besides those held out for testing."""
+
+class Enough(NamedTuple):
+    """The test set that a library's claim needs, if it is to be more than screening."""
+
+    specimens: int = 50
+    """Of the claimed class, and as many of its rated rivals."""
+    lots: int = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,74 +44,53 @@ class Trained:
     bundle: Bundle
     losses: list[float]
     """One for each step."""
-    classifier: Classifier
+    classifier: Classifier | None
+    """The fine-tuned network. A library has none."""
     held_out: Seeds
     predictions: list[Prediction]
-    """Of `held_out`."""
+    """Of `held_out`, each claimed as its own class if it can be."""
     checkpoint: Path | None
     """Delete it once the bundle is safe. Until then, the same call skips the training steps."""
-
-    @property
-    def parameters(self) -> int:
-        """Of the classifier alone."""
-        return sum(each.numel() for each in self.classifier.parameters())
+    parameters: int
+    suspects: Sequence[Suspect] = ()
 
 
 def train(
     source: Snapshot,
-    recipe: Recipe,
+    recipe: AnyRecipe,
     seed: int = 0,
     report: Progress = unwatched,
     checkpoints: Path | None = None,
+    *,
+    enough: Enough = Enough(),  # noqa: B008
+    cache: Path | None = None,
 ) -> Trained:
-    """With `checkpoints`, a killed run of the same source, recipe and seed is resumed."""
-    learning, calibrating, held_out = _divide(source, recipe, seed)
-    preprocessing = preprocessing_for(recipe.input, learning.examples)
-    run = f"{source.sha256} {recipe.model_dump_json()} {seed} {version('herbx')}"
-    checkpoint = checkpoints and checkpoints / f"{hashlib.sha256(run.encode()).hexdigest()}.pt"
-    # Built first, so that a wrong one fails before the long part.
-    novelty = Novelty(recipe.novelty) if recipe.novelty else None
-    try:
-        classifier, losses = fit(
-            recipe, preprocessing, learning, calibrating, seed, report, checkpoint
-        )
-    except torch.OutOfMemoryError as error:
-        raise RefusedError(
-            "training-gpu-full", batch=recipe.schedule.batch, size_px=preprocessing.size_px
-        ) from error
-    known = Seeds(source, [*learning.examples, *calibrating.examples])
-    limit = fit_novelty(novelty, preprocessing, known, seed, report) if novelty else None
+    """A killed run goes on from `checkpoints` or, for a library, from the features in `cache`."""
+    training, held_out, caveats = _divide(source, recipe)
+    if isinstance(recipe, LibraryRecipe):
+        learned = building.build_library(training, recipe, seed, report, cache)
+    else:
+        learned = fine_tuning.fine_tune(training, recipe, seed, report, checkpoints)
+    caveats += learned.caveats
+    if clipped := sum(too_large(recipe.input, each) for each in source.examples):
+        caveats.append(phrase("caveat-clipped", count=clipped))
 
-    samples = [to_input(learning.cutout(index), preprocessing) for index in learning.sample(16)]
-    graph, reference = export(Exported(classifier, novelty), np.stack(samples))
-    backend = OnnxRuntime(graph.onnx())
-    thresholds = _calibrate(backend, calibrating, preprocessing)
-    thresholds = thresholds.model_copy(update={"distance": limit})
-
-    rule = VerdictRule(source.classes, source.authentic, thresholds)
-    predictions: list[Prediction] = []
-    for inputs in held_out.inputs(preprocessing):
-        batch = held_out.examples[len(predictions) : len(predictions) + len(inputs)]
-        predictions += rule.predict(backend.run(inputs), [each.box for each in batch])
-        report(phrase("stage-scoring"), len(predictions), len(held_out))
-    caveats = _caveats(source, recipe, calibrating)
+    classes, truths = tuple(training.classes), [each.label for each in held_out.examples]
+    counts, predictions = _test(learned, held_out, report)
     manifest = Manifest(
-        format=1,
+        format=2 if learned.library else 1,
         name=source.name,
-        classes=source.classes,
+        classes=classes,
         authentic=source.authentic,
         synthetic=source.synthetic,
-        preprocessing=preprocessing,
-        thresholds=thresholds,
-        held_out=score(
-            source.classes,
-            source.authentic,
-            [each.label for each in held_out.examples],
-            predictions,
-        ),
+        locator=LOCATOR,
+        preprocessing=learned.preprocessing,
+        thresholds=None if learned.library else next(iter(learned.thresholds.values())),
+        claims=_claims(learned, counts, held_out, enough) if learned.library else {},
+        held_out=scores_of(classes, truths, [each.label for each in predictions], counts),
         same_lot=source.same_lot,
         caveats=tuple(each.sentences("en") for each in caveats),
-        caveat_phrases=caveats,
+        caveat_phrases=tuple(caveats),
         lineage=Lineage(
             recipe=recipe.name,
             seed=seed,
@@ -115,44 +99,88 @@ def train(
             herbx_version=version("herbx"),
         ),
     )
-    bundle = Bundle.seal(manifest, graph, reference)
-    return Trained(bundle, losses, classifier, held_out, predictions, checkpoint)
+    return Trained(
+        Bundle.seal(manifest, learned.graph, learned.reference, learned.library),
+        learned.losses,
+        learned.classifier,
+        held_out,
+        predictions,
+        learned.checkpoint,
+        learned.parameters,
+        learned.suspects,
+    )
 
 
-def _divide(source: Snapshot, recipe: Recipe, seed: int) -> tuple[Seeds, Seeds, Seeds]:
-    """Seeds to learn from, to calibrate on and to test on."""
-    usable = [
-        each
-        for each in source.examples
-        if each.split == "train" and not too_small(recipe.input, each)
-    ]
-    held_out = Seeds(source, [each for each in source.examples if each.split == "test"])
-    counts = zip(source.classes, Seeds(source, usable).counts, held_out.counts, strict=True)
-    for name, trainable, testable in counts:
-        if trainable < LEAST_SEEDS or not testable:
-            raise RefusedError(
-                "class-too-small", name=name, train=trainable, test=testable, least=LEAST_SEEDS
-            )
-    learning, calibrating = set_aside(usable, seed)
-    return Seeds(source, learning), Seeds(source, calibrating), held_out
+def _divide(source: Snapshot, recipe: AnyRecipe) -> tuple[Seeds, Seeds, list[Phrase]]:
+    """Pieces to learn from and to test on. A class that is too small is named and left out."""
+    least = least_of_a_claim = fine_tuning.LEAST_OF_A_CLASS
+    if isinstance(recipe, LibraryRecipe):
+        least, least_of_a_claim = building.LEAST_OF_A_CLASS, building.LEAST_OF_A_CLAIM
+    usable = [e for e in source.examples if e.split == "train" and not too_small(recipe.input, e)]
+    counts = Counter(each.label for each in usable)
+    largest = source.authentic or max(source.classes, key=counts.__getitem__)
+    if counts[largest] < least_of_a_claim:
+        raise RefusedError(
+            "class-too-small", name=largest, count=counts[largest], least=least_of_a_claim
+        )
+    known = [name for name in source.classes if counts[name] >= least]
+    small = [f"{name} ({counts[name]})" for name in source.classes if name not in known]
+    tests = [each for each in source.examples if each.split == "test" and each.label in known]
+    return (
+        Seeds(source, [each for each in usable if each.label in known], known),
+        Seeds(source, tests, known),
+        [phrase("caveat-classes-left-out", classes=some_of(small, 20), least=least)]
+        if small
+        else [],
+    )
 
 
-def _calibrate(backend: Backend, seeds: Seeds, preprocessing: Preprocessing) -> Thresholds:
-    """On each seed as it lay and with its other end first, which steadies a small set."""
-    logits = [np.empty((0, len(seeds.source.classes)), np.float32)]
-    for crops in seeds.inputs(preprocessing):
-        both = np.stack([crops, crops[:, ::-1, ::-1]], axis=1)
-        logits.append(backend.run(both.reshape(-1, *crops.shape[1:])).logits)
-    authentic = seeds.source.classes.index(seeds.source.authentic)
-    return calibrate(np.concatenate(logits), seeds.targets.repeat(2), seeds.counts, authentic)
+def _test(
+    learned: Learned, held_out: Seeds, report: Progress
+) -> tuple[dict[str, ErrorCounts], list[Prediction]]:
+    classes, examples = tuple(held_out.classes), held_out.examples
+    if not examples:
+        return {claim: ErrorCounts.of(claim, {}) for claim in learned.thresholds}, []
+    backend = OnnxRuntime(learned.graph.onnx(), learned.library or WHOLE_MODEL)
+    batches, done = [], 0
+    for inputs in held_out.inputs(learned.preprocessing):
+        batches.append(Outputs(*backend.run(inputs)[: len(JUDGED)]))
+        report(phrase("stage-scoring"), done := done + len(inputs), len(examples))
+    outputs, first = Outputs.join(batches), next(iter(learned.thresholds))
+    members = defaultdict(list)
+    for at, each in enumerate(examples):
+        members[each.label if each.label in learned.thresholds else first].append(at)
+    predictions: dict[int, Prediction] = {}
+    for claim, places in members.items():
+        some = Outputs(*(each[np.array(places)] for each in outputs[: len(JUDGED)]))
+        rule = VerdictRule(classes, claim, learned.thresholds[claim])
+        predictions |= zip(
+            places, rule.predict(some, [examples[at].box for at in places]), strict=True
+        )
+    reading = Reading.of(outputs, learned.thresholds[first].temperature)
+    counts = count_claims(classes, learned.thresholds, [each.label for each in examples], reading)
+    return counts, [predictions[at] for at in range(len(examples))]
 
 
-def _caveats(source: Snapshot, recipe: Recipe, calibrating: Seeds) -> tuple[Phrase, ...]:
-    caveats = []
-    if (fewest := min(calibrating.counts)) < ENOUGH_SEEDS:
-        caveats.append(phrase("caveat-few-to-calibrate", count=fewest, needed=ENOUGH_SEEDS))
-    if recipe.novelty is None:
-        caveats.append(phrase("caveat-no-stranger-test"))
-    if clipped := sum(too_large(recipe.input, each) for each in source.examples):
-        caveats.append(phrase("caveat-clipped", count=clipped))
-    return tuple(caveats)
+def _claims(
+    learned: Learned, counts: dict[str, ErrorCounts], held_out: Seeds, enough: Enough
+) -> dict[str, Claim]:
+    lots = defaultdict(set)
+    for each in held_out.examples:
+        lots[each.label].add(each.group)
+
+    def is_measured(name: str) -> bool:
+        rivals = counts[name].rated_rivals
+        pieces = min(counts[name].of_authentic.total, sum(each.total for each in rivals.values()))
+        tested_lots = lots[name].union(*(lots[rival] for rival in rivals))
+        return pieces >= enough.specimens and len(tested_lots) >= enough.lots
+
+    return {
+        name: Claim(
+            thresholds=thresholds,
+            counts=counts[name],
+            screening=not is_measured(name),
+            unseen=learned.unseen[name],
+        )
+        for name, thresholds in learned.thresholds.items()
+    }

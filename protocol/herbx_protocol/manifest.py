@@ -73,7 +73,7 @@ class Claim(Message):
     screening: bool = False
     """Too few genuine pieces or fakes were tested to know its error rates. It gives no Pass."""
     unseen: dict[Name, VerdictCounts] = Field(default_factory=dict)
-    """Its verdicts on the training pieces of each other class, had that class never been shown."""
+    """What its reference alone makes of each other class: as if that had never been shown."""
 
 
 class Lineage(Message):
@@ -93,7 +93,7 @@ class Manifest(Versioned):
     name: Name
     classes: tuple[Name, ...] = Field(min_length=1, max_length=MAX_CLASSES)
     authentic: Name | None
-    """The one class that can be claimed. None in a library whose every class can be."""
+    """The one class that can be claimed. None in a library of many, which `claims` lists."""
     synthetic: bool = False
     """Trained on rendered seeds: whatever shows this model must say so."""
     locator: Name = FIRST_LOCATOR
@@ -119,7 +119,7 @@ class Manifest(Versioned):
 
     @property
     def claimable(self) -> tuple[str, ...]:
-        return self.classes if self.authentic is None else (self.authentic,)
+        return tuple(self.claims) if self.authentic is None else (self.authentic,)
 
     @property
     def temperature(self) -> float:
@@ -155,7 +155,9 @@ class Manifest(Versioned):
             raise ValueError(f"classes {self.classes} repeat a name")
         if self.authentic not in (*self.classes, *[None] * self.is_library):
             raise ValueError(f"the authentic class {self.authentic!r} is not in {self.classes}")
-        if self.is_library and (self.thresholds or set(self.claims) != set(self.claimable)):
+        claims = set(self.claims)
+        fitting = claims and claims == set(self.claimable) and claims <= set(self.classes)
+        if self.is_library and (self.thresholds or not fitting):
             raise ValueError("a library has thresholds for each of its claims, and no others")
         if not self.is_library and (self.claims or not self.thresholds):
             raise ValueError("a bundle of format 1 has thresholds, and no claims")

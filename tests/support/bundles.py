@@ -15,6 +15,7 @@ from herbx_protocol.verdicts import ErrorCounts, VerdictCounts
 from herbx_vision.evaluate.scoring import scores_of
 from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
 from herbx_vision.model.bundle import Bundle, Graph, Reference
+from herbx_vision.model.class_reference import ClassReference
 from herbx_vision.model.library import Library
 from herbx_vision.photo.pictures import encode_picture
 
@@ -112,16 +113,20 @@ def colour_library(name="herbs", herbs=HERBS, *, authentic=None, screening=(), s
     swatches = np.stack([np.full((32, 32, 3), colour, np.uint8) for colour in herbs.values()])
     hues = np.float32([np.divide(colour, sum(colour)) for colour in herbs.values()])
     jpegs = [encode_picture(each, ".jpg") for each in swatches]
-    library = Library(
-        head=np.float32(300 * np.c_[hues, -(hues**2).sum(axis=1) / 2]),
-        centres=hues,
-        spreads=np.full_like(hues, 0.12),
-        axes=np.zeros((len(herbs), 1, 3), np.float16),
-        example_classes=np.arange(len(herbs), dtype=np.int32),
-        example_features=hues.astype(np.float16),
-        example_jpegs=np.frombuffer(b"".join(jpegs), np.uint8),
-        example_ends=np.cumsum(list(map(len, jpegs)), dtype=np.int32),
-    )
+    references = [
+        ClassReference(
+            centre=hue,
+            spread=np.ones(3, np.float32),
+            nuisance=np.zeros((1, 3), np.float16),
+            prototypes=np.zeros((1, 3), np.float16),
+            limit=np.float32(0.12),
+            examples=np.zeros((1, 3), np.float16),
+            jpegs=np.frombuffer(jpeg, np.uint8),
+            jpeg_ends=np.int32([len(jpeg)]),
+        )
+        for hue, jpeg in zip(hues, jpegs, strict=True)
+    ]
+    library = Library(np.float32(300 * np.c_[hues, -(hues**2).sum(axis=1) / 2]), references)
     claims = {}
     for claim in [authentic] if authentic else herbs:
         rivals = [] if claim in screening else [each for each in herbs if each != claim]

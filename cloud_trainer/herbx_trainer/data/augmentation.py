@@ -28,8 +28,43 @@ def augment(
         preprocessing = preprocessing.model_copy(update={"fill": preprocessing.fill * factor})
     if not recipe.field:
         return to_input(cutout, preprocessing)
-    # Aligning undoes the turn, so its own slips are shown instead: a tilt, or the wrong end first.
-    return to_input(cutout, preprocessing, rng.normal(0, 0.1) + np.pi * rng.integers(2))
+    return to_input(cutout, preprocessing, _slip(rng))
+
+
+def library_view(
+    cutout: Cutout, preprocessing: Preprocessing, view: int, rng: np.random.Generator
+) -> Pixels:
+    """View 0 is the piece as it lay. Of each next three, one is turned and two are shot anew."""
+    if view == 0:
+        return to_input(cutout, preprocessing)
+    if is_same_camera(view):
+        rgb, alpha, scale = _turn(cutout, round(1.5 * preprocessing.size_px), rng)
+        cutout = Cutout(np.asarray(rgb, np.uint8), (alpha > 127) * np.uint8(255), scale)
+    else:
+        cutout = in_the_field(cutout, preprocessing.size_px, rng)
+        cutout = replace(cutout, rgb=_processed(cutout.rgb, rng))
+    return to_input(cutout, preprocessing, _slip(rng))
+
+
+def is_same_camera(view: int) -> bool:
+    return view == 0 or view % 3 == 1
+
+
+def _slip(rng: np.random.Generator) -> float:
+    """Aligning undoes a turn, so its slips are shown instead: a tilt, or the wrong end first."""
+    return float(rng.normal(0, 0.1) + np.pi * rng.integers(2))
+
+
+def _processed(rgb: Pixels, rng: np.random.Generator) -> Pixels:
+    """Sharpened, saturated and brightened, as a phone does to its photos."""
+    image: MatLike = rgb
+    if rng.random() < 0.5:
+        soft = cv2.GaussianBlur(image, (0, 0), len(image) * rng.uniform(0.005, 0.02))
+        image = cv2.addWeighted(image, 1 + (amount := rng.uniform(0.3, 1.5)), soft, -amount, 0)
+    grey = cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+    saturation, gain = np.exp(rng.normal(0, 0.25)), np.exp(rng.uniform(-0.15, 0.3))
+    mixed = cv2.addWeighted(image, saturation * gain, grey, (1 - saturation) * gain, 0)
+    return np.asarray(mixed, np.uint8)
 
 
 def half_turn(cutout: Cutout) -> Cutout:

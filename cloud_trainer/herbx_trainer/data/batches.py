@@ -14,7 +14,7 @@ from herbx_base.threads import across_cores, in_threads
 from herbx_protocol.manifest import Preprocessing
 from herbx_trainer.data.augmentation import augment, half_turn
 from herbx_trainer.data.seeds import Seeds
-from herbx_trainer.recipe import Recipe
+from herbx_trainer.recipe import FineTuning
 
 Batch = tuple[Tensor, Tensor]
 """Crops, uint8 (n, h, w, c), and their targets."""
@@ -22,7 +22,7 @@ Batch = tuple[Tensor, Tensor]
 _BURST_STEPS = 16
 
 
-def count_steps(recipe: Recipe, seeds: int) -> tuple[int, int]:
+def count_steps(recipe: FineTuning, seeds: int) -> tuple[int, int]:
     """Steps in an epoch, and in the whole run."""
     schedule = recipe.schedule
     per_epoch = math.ceil(seeds * (1 + recipe.augmentation.half_turns) / schedule.batch)
@@ -38,7 +38,7 @@ class Batches:
     connections, and a Dask worker may start no process.
     """
 
-    def __init__(self, seeds: Seeds, preprocessing: Preprocessing, recipe: Recipe, seed: int):
+    def __init__(self, seeds: Seeds, preprocessing: Preprocessing, recipe: FineTuning, seed: int):
         self._seeds, self._preprocessing = seeds, preprocessing
         self._recipe, self._seed = recipe, seed
         self.per_epoch, self._steps = count_steps(recipe, len(seeds))

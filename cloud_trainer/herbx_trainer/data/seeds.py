@@ -27,18 +27,27 @@ class Seeds:
 
     source: Snapshot
     examples: Sequence[Example]
+    known: Sequence[str] | None = None
+    """The classes that are learned, if not all of the source's."""
+
+    @property
+    def classes(self) -> Sequence[str]:
+        return self.known or self.source.classes
+
+    def only(self, examples: Sequence[Example]) -> "Seeds":
+        return Seeds(self.source, examples, self.known)
 
     def __len__(self) -> int:
         return len(self.examples)
 
     @cached_property
     def targets(self) -> NDArray[np.int64]:
-        """Each seed's index in the source's classes."""
-        return np.array([self.source.classes.index(each.label) for each in self.examples], np.int64)
+        """Each seed's index in `classes`."""
+        return np.array([self.classes.index(each.label) for each in self.examples], np.int64)
 
     @property
     def counts(self) -> list[int]:
-        return [int(n) for n in np.bincount(self.targets, minlength=len(self.source.classes))]
+        return [int(n) for n in np.bincount(self.targets, minlength=len(self.classes))]
 
     def cutout(self, index: int) -> Cutout:
         return _decoded(self.source.crop(self.examples[index]))
@@ -46,7 +55,7 @@ class Seeds:
     def sample(self, most: int) -> list[int]:
         """Up to `most` indices, spread evenly over the classes and through each."""
         members = [np.flatnonzero(self.targets == at) for at in np.unique(self.targets)]
-        share = max(1, most // len(members))
+        share = max(1, most // (len(members) or 1))
         return [
             int(each[at])
             for each in members

@@ -16,7 +16,7 @@ from herbx_vision.model.backends import BackendError
 from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
 from herbx_vision.model.backends.selection import self_test
 from herbx_vision.model.bundle import Graph, Reference
-from herbx_vision.model.outputs import INPUT, JUDGED, Outputs
+from herbx_vision.model.outputs import HEAD, INPUT, WHOLE_MODEL, Ports
 
 _OPSET = 17
 """The newest that JetPack 6's TensorRT parses in full."""
@@ -47,34 +47,45 @@ def export(network: Exported, candidates: Pixels) -> tuple[Graph, Reference]:
     logits = network.classifier(torch.from_numpy(candidates))
     clearest = logits.log_softmax(dim=1).topk(2, dim=0).indices.flatten().unique()[:6]
     inputs = candidates[clearest.numpy()]
-    try:
-        traced = _trace(network, torch.from_numpy(inputs))
-    except torch.onnx.OnnxExporterError as error:
-        cause = str(error).partition("\n")[0]
-        raise RefusedError("export-failed", cause=cause) from error
-    by_torch = Outputs(*(each.numpy() for each in network(torch.from_numpy(inputs))))
-    try:
-        self_test(OnnxRuntime(traced), Reference(inputs, by_torch), _TOLERANCE)
-    except BackendError as error:
-        raise RefusedError("export-disagrees", cause=error) from error
-    # This rounds the weights, so calibration and every score must come from the graph.
-    graph = split_precisions(onnx.load_from_string(traced))
+    graph = checked_graph(network, inputs, WHOLE_MODEL)
     return graph, Reference(inputs, OnnxRuntime(graph.onnx()).run(inputs))
 
 
-def _trace(network: Exported, crops: Tensor) -> bytes:
+@torch.no_grad()
+def checked_graph(network: nn.Module, crops: Pixels, ports: Ports) -> Graph:
+    """Its weights are rounded, so thresholds and every score must come from the graph itself."""
+    given = {
+        name: torch.from_numpy(each) for name, each in {INPUT: crops, **ports.fixed_inputs}.items()
+    }
+    try:
+        traced = _trace(network, given, list(ports.output_names))
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error).partition("\n")[0]
+        raise RefusedError("export-failed", cause=cause) from error
+    by_torch = ports.outputs([each.numpy() for each in network(*given.values())])
+    try:
+        self_test(OnnxRuntime(traced, ports), Reference(crops, by_torch), _TOLERANCE)
+    except BackendError as error:
+        raise RefusedError("export-disagrees", cause=error) from error
+    return split_precisions(onnx.load_from_string(traced))
+
+
+def _trace(network: nn.Module, given: dict[str, Tensor], outputs: list[str]) -> bytes:
     content = io.BytesIO()
+    axes = {name: {0: "n"} for name in (INPUT, *outputs)}
+    if HEAD in given:
+        axes |= {HEAD: {0: "classes"}, "logits": {0: "n", 1: "classes"}}
     with warnings.catch_warnings():
         # The tracing exporter is deprecated, but takes a second where its successor takes twenty.
         warnings.simplefilter("ignore")
         torch.onnx.export(
             network,
-            (crops,),
+            tuple(given.values()),
             content,  # type: ignore[arg-type]
             dynamo=False,
             opset_version=_OPSET,
-            input_names=[INPUT],
-            output_names=list(JUDGED),
-            dynamic_axes={name: {0: "n"} for name in (INPUT, *JUDGED)},
+            input_names=list(given),
+            output_names=outputs,
+            dynamic_axes=axes,
         )
     return content.getvalue()

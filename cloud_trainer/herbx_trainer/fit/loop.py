@@ -23,7 +23,7 @@ from herbx_trainer.data.batches import Batches
 from herbx_trainer.data.seeds import Seeds
 from herbx_trainer.fit.losses import build_loss
 from herbx_trainer.network.classifier import Classifier
-from herbx_trainer.recipe import Recipe, ScheduleRecipe
+from herbx_trainer.recipe import FineTuning, ScheduleRecipe
 
 SAVE_EVERY_S = 30.0
 _SETTLING_BATCHES = 40
@@ -44,7 +44,7 @@ class _Progress:
 
 
 def fit(
-    recipe: Recipe,
+    recipe: FineTuning,
     preprocessing: Preprocessing,
     training: Seeds,
     validation: Seeds,
@@ -56,9 +56,9 @@ def fit(
     device, on_gpu, mixed = _prepare_hardware()
     source, schedule = training.source, recipe.schedule
     torch.manual_seed(seed)
-    network = Classifier(recipe, len(source.classes))
+    network = Classifier(recipe, len(training.classes))
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    loss_of = build_loss(recipe.loss, source.classes, source.authentic, training.counts)
+    loss_of = build_loss(recipe.loss, training.classes, source.authentic, training.counts)
     optimiser = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[schedule.optimiser](
         network.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
     )

@@ -29,7 +29,7 @@ def class_balanced_loss(logits: Tensor, targets: Tensor, counts: Tensor, beta: f
 
 
 def build_loss(
-    recipe: LossRecipe, classes: Sequence[str], authentic: str, counts: Sequence[int]
+    recipe: LossRecipe, classes: Sequence[str], authentic: str | None, counts: Sequence[int]
 ) -> Loss:
     match recipe.kind:
         case "focal":
@@ -43,7 +43,9 @@ def build_loss(
             return functional.cross_entropy
 
 
-def _alpha_by_class(recipe: LossRecipe, classes: Sequence[str], authentic: str) -> list[float]:
+def _alpha_by_class(
+    recipe: LossRecipe, classes: Sequence[str], authentic: str | None
+) -> list[float]:
     alpha = recipe.alpha
     if alpha is None:
         return [1.0] * len(classes)

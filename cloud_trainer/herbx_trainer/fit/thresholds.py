@@ -74,9 +74,13 @@ def calibrate(
     scarce = _CAUTIOUS if min(seeds) < ENOUGH_SEEDS else 0
     return Thresholds(
         temperature=temperature,
-        authentic=max(_threshold(belief, ~real, weights, TARGET_MISSED), _LEAST_AUTHENTIC, scarce),
+        authentic=max(
+            lowest_belief(belief, ~real, weights, TARGET_MISSED), _LEAST_AUTHENTIC, scarce
+        ),
         counterfeit=max(
-            _threshold(1 - belief, real, weights, TARGET_FALSE_ALARMS), _LEAST_COUNTERFEIT, scarce
+            lowest_belief(1 - belief, real, weights, TARGET_FALSE_ALARMS),
+            _LEAST_COUNTERFEIT,
+            scarce,
         ),
     )
 
@@ -92,7 +96,7 @@ def _temperature(logits: Floats, targets: NDArray[np.int64], weights: NDArray[np
     return float(min(np.geomspace(0.05, 20, 121).tolist(), key=cost))
 
 
-def _threshold(
+def lowest_belief(
     belief: Floats, wrong: NDArray[np.bool_], weights: NDArray[np.float64], target: float
 ) -> float:
     """The lowest belief above which wrong calls stay within `target`.

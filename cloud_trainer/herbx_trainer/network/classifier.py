@@ -1,7 +1,6 @@
 """Every classifier is trunk → pool → small MLP, so one backward pass by hand explains them all."""
 
 import itertools
-import math
 from collections.abc import Sequence
 
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 from herbx_base.errors import RefusedError
 from herbx_trainer.network.pooling import POOLS
 from herbx_trainer.network.trunks import build_trunk
-from herbx_trainer.recipe import Recipe
+from herbx_trainer.recipe import FineTuning
 
 _CHANNELS = {"rgb": 3, "grey": 1, "rgb-ge": 5}
 
@@ -49,7 +48,7 @@ class Standardise(nn.Module):
 
 
 class Classifier(nn.Module):
-    def __init__(self, recipe: Recipe, classes: int, pretrained: bool = True) -> None:
+    def __init__(self, recipe: FineTuning, classes: int, pretrained: bool = True) -> None:
         super().__init__()
         side, channels = recipe.input.size_px, _CHANNELS[recipe.input.channels]
         self.trunk, mean, std = build_trunk(recipe.network, channels, pretrained)
@@ -71,16 +70,7 @@ class Classifier(nn.Module):
         for activation, weight in zip(reversed(hidden), reversed(weights[:-1]), strict=True):
             upstream = (upstream * (activation > 0).float()) @ weight
         gradient = self.pool.gradient(upstream, features)
-
-        # Chattopadhay et al. 2018, equation 19. Only rising gradients are weighed, and a channel
-        # whose sum is negative can bring the denominator to zero.
-        rising = gradient.relu()
-        denominator = rising**2 * (2 + features.sum(dim=(2, 3), keepdim=True) * rising) + 1e-6
-        terms = rising**3 / torch.where(denominator == 0, 1.0, denominator)
-        cells = math.prod(self.pool.map_shape[1:])
-        plus_plus = terms.mean(dim=(2, 3), keepdim=True) * cells
-        plain = gradient.mean(dim=(2, 3), keepdim=True)
-        return logits, _heatmap(plus_plus, features), _heatmap(plain, features)
+        return logits, *heatmaps(gradient, features)
 
     def _head(self, features: Tensor) -> list[Tensor]:
         """Each hidden layer's activations, then the logits."""
@@ -88,6 +78,18 @@ class Classifier(nn.Module):
         for layer, dropout in zip(self.layers, self.dropouts, strict=False):
             steps.append(dropout(layer(steps[-1]).relu()))
         return [*steps[1:], self.layers[-1](steps[-1])]
+
+
+def heatmaps(gradient: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+    """Grad-CAM++ and Grad-CAM. A gradient that is the same in every cell may have just one."""
+    # Chattopadhay et al. 2018, equation 19. Only rising gradients are weighed, and a channel
+    # whose sum is negative can bring the denominator to zero.
+    rising = gradient.relu()
+    denominator = rising**2 * (2 + features.sum(dim=(2, 3), keepdim=True) * rising) + 1e-6
+    terms = rising**3 / torch.where(denominator == 0, 1.0, denominator)
+    plus_plus = terms.mean(dim=(2, 3), keepdim=True) * (int(features.shape[2]) ** 2)
+    plain = gradient.mean(dim=(2, 3), keepdim=True)
+    return _heatmap(plus_plus, features), _heatmap(plain, features)
 
 
 def _heatmap(weights: Tensor, features: Tensor) -> Tensor:

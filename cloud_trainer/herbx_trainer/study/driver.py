@@ -13,7 +13,7 @@ from herbx_base.errors import RefusedError
 from herbx_base.phrases import phrase
 from herbx_base.progress import Progress
 from herbx_store.snapshots import Snapshot
-from herbx_trainer.recipe import Recipe
+from herbx_trainer.recipe import AnyRecipe
 from herbx_trainer.study.folds import make_folds
 from herbx_trainer.study.preset import Preset, reduced
 from herbx_trainer.study.runs import Run, Scored
@@ -126,5 +126,5 @@ class Study:
                 waiting.appendleft(run)
 
 
-def _workload(recipe: Recipe) -> str:
+def _workload(recipe: AnyRecipe) -> str:
     return recipe.model_dump_json(exclude={"name", "description", "loss"})

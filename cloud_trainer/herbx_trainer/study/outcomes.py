@@ -41,7 +41,7 @@ def judge(backend: Backend, manifest: Manifest, seeds: SeedSet) -> Outcomes:
     classes, preprocessing = manifest.classes, manifest.preprocessing
     plain = preprocessing.model_copy(update={"channels": "rgb"})
     rule, rng = VerdictRule.of(manifest), np.random.default_rng(0)
-    authentic = classes.index(manifest.authentic)
+    authentic = classes.index(rule.claim)
     blob = _centred_blob(preprocessing.size_px)
     outcomes = np.array([_LOST] * len(seeds.seeds), _ROW)
     found = [at for at, seed in enumerate(seeds.seeds) if seed.crop]

@@ -11,7 +11,7 @@ from herbx_base.errors import RefusedError
 from herbx_base.settings_file import Section, read_toml
 from herbx_base.validation import describe
 from herbx_store.snapshots import Example
-from herbx_trainer.recipe import Recipe, Share, find_toml, is_file_name
+from herbx_trainer.recipe import AnyRecipe, LibraryRecipe, Recipe, Share, find_toml, is_file_name
 from herbx_vision.synthetic.camera import SimulatedCamera
 
 PRESETS = Path(__file__).parent / "presets"
@@ -69,7 +69,7 @@ class Preset(Section):
         named = (str(path.parent / at) if is_file_name(at) else at for at in preset.recipes)
         return preset.model_copy(update={"recipes": tuple(named)})
 
-    def load_recipes(self) -> list[Recipe]:
+    def load_recipes(self) -> list[AnyRecipe]:
         recipes = []
         for recipe in map(Recipe.load, self.recipes):
             swept = [
@@ -89,11 +89,13 @@ class Preset(Section):
         ]
 
 
-def reduced(recipe: Recipe, examples: Sequence[Example]) -> Recipe:
+def reduced(recipe: AnyRecipe, examples: Sequence[Example]) -> AnyRecipe:
     """A paper's recipe, cut down for a CPU. Any other is returned as it is.
 
     The black margin goes first, so that the few pixels left are spent on the seed.
     """
+    if isinstance(recipe, LibraryRecipe):
+        return recipe
     changes = read_toml(_REDUCED).get(recipe.network.backbone.partition(".")[0])
     if changes is None or recipe.input.crop == "own-extent":
         return recipe

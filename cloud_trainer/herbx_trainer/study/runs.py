@@ -17,7 +17,7 @@ from sklearn import metrics
 from herbx_base.durable import write_durably
 from herbx_protocol.verdicts import RATES
 from herbx_store.snapshots import Snapshot
-from herbx_trainer.recipe import Recipe
+from herbx_trainer.recipe import AnyRecipe
 from herbx_trainer.study.outcomes import Outcomes
 from herbx_trainer.study.sets import SeedSet
 from herbx_trainer.study.work import Cost
@@ -71,7 +71,7 @@ class Scored:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    recipe: Recipe
+    recipe: AnyRecipe
     fold_number: int
     seed: int
     fold: Snapshot

@@ -12,7 +12,7 @@ import cv2
 from herbx_store.snapshots import Snapshot
 from herbx_trainer.data.framing import preprocessing_for
 from herbx_trainer.data.seeds import Seeds
-from herbx_trainer.recipe import Recipe
+from herbx_trainer.recipe import AnyRecipe, LibraryRecipe
 from herbx_trainer.study.outcomes import Outcomes, judge, latency_ms
 from herbx_trainer.study.sets import SeedSet
 from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
@@ -20,6 +20,8 @@ from herbx_vision.model.bundle import Bundle
 
 _PROBE_PIXELS = 2**18
 _EXPORT_S = 3
+_VIEW_S = 0.007
+"""Roughly one core's time for a piece at 128 px. A library is too quick to be worth probing."""
 _TURN = threading.Lock()
 
 
@@ -30,7 +32,7 @@ class Cost(NamedTuple):
 
 
 def train_bundle(
-    fold: Snapshot, recipe: Recipe, seed: int, checkpoints: Path | None
+    fold: Snapshot, recipe: AnyRecipe, seed: int, checkpoints: Path | None
 ) -> tuple[bytes, Cost]:
     from herbx_trainer.training import train
 
@@ -39,7 +41,9 @@ def train_bundle(
         trained = train(fold, recipe, seed, checkpoints=checkpoints)
         training_s = time.perf_counter() - started_s
         bundle = trained.bundle
-        latency = latency_ms(OnnxRuntime(bundle.graph, threads=1), bundle.reference.inputs)
+        latency = latency_ms(
+            OnnxRuntime(bundle.graph, bundle.ports, threads=1), bundle.reference.inputs
+        )
     if trained.checkpoint:
         trained.checkpoint.unlink(missing_ok=True)
     return bundle.content, Cost(trained.parameters, latency, training_s)
@@ -48,16 +52,19 @@ def train_bundle(
 def score_bundle(content: bytes, sets: Sequence[SeedSet]) -> list[Outcomes]:
     with _TURN:
         bundle = Bundle.from_bytes(content)
-        backend = OnnxRuntime(bundle.graph, threads=1)
+        backend = OnnxRuntime(bundle.graph, bundle.ports, threads=1)
         return [judge(backend, bundle.manifest, each) for each in sets]
 
 
-def time_run(fold: Snapshot, recipe: Recipe, scored: int) -> float:
+def time_run(fold: Snapshot, recipe: AnyRecipe, scored: int) -> float:
     """Seconds that a run will take on this worker, from a few real steps on a small batch."""
     from herbx_trainer.data.batches import count_steps
     from herbx_trainer.fit.loop import fit
     from herbx_trainer.fit.thresholds import set_aside
 
+    if isinstance(recipe, LibraryRecipe):
+        views = len(fold.examples) * recipe.encoder.views + scored
+        return views * _VIEW_S * (recipe.input.size_px / 128) ** 2 + 2 * _EXPORT_S
     learning, calibrating = set_aside([e for e in fold.examples if e.split == "train"], 0)
     schedule, seeds = recipe.schedule, Seeds(fold, learning)
     batch = min(schedule.batch, max(2, _PROBE_PIXELS // recipe.input.size_px**2))

@@ -130,9 +130,10 @@ class Model:
             return []
         classes, outputs = self.manifest.classes, self._look([cutout])
         claim = classes.index(self.manifest.claim_named(self.claim))
+        references = self._library.references
         rivals = [at for at in np.argsort(-outputs.logits[0]).tolist() if at != claim]
         return [
-            Neighbours(classes[at], self._library.nearest(outputs.features[0], at, count))
+            Neighbours(classes[at], references[at].nearest_jpegs(outputs.features[0], count))
             for at in [claim, *rivals[:1]]
         ]
 

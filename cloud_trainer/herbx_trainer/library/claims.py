@@ -1,0 +1,49 @@
+"""Where each class's reference ends, and how sure the head must be, from cross-fitted pieces."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from herbx_protocol.manifest import Thresholds
+from herbx_trainer.fit.thresholds import TARGET_FALSE_ALARMS, lowest_belief
+from herbx_trainer.library.references import limit_keeping
+from herbx_vision.arrays import Floats
+
+TARGET_MISSED = 0.005
+KEPT_ALONE, KEPT_BESIDE_LOOK_ALIKE = 0.93, 0.98
+"""The share of its own pieces that a reference takes in. While the head knows no look-alike of a
+class, the reference is all that stands between one and `authentic`, so it is drawn tighter."""
+_LOOK_ALIKE_INSIDE, _LOOK_ALIKE_PIECES = 0.2, 50
+_LEAST_BELIEF, _MOST_BELIEF = 0.9, 0.9999
+_LEAST_SURE = 0.01
+"""A piece of which the head is less sure than of all but this share of a class may be a third."""
+
+
+def reference_limit(own: Floats, rivals: Sequence[Floats]) -> float:
+    """From the class's cross-fitted distances, and those of each other class's pieces."""
+    loose = limit_keeping(own, KEPT_BESIDE_LOOK_ALIKE)
+    known = (each for each in rivals if len(each) >= _LOOK_ALIKE_PIECES)
+    if any(np.mean(each <= loose) >= _LOOK_ALIKE_INSIDE for each in known):
+        return loose
+    return limit_keeping(own, KEPT_ALONE)
+
+
+def claim_thresholds(belief: Floats, targets: NDArray[np.int64], claim: int) -> Thresholds:
+    """`belief` is each cross-fitted view's probability of the claim. Each rival sets a bar."""
+    own = targets == claim
+    authentic, counterfeit = [_LEAST_BELIEF], [_LEAST_BELIEF]
+    for rival in np.unique(targets[~own]):
+        pair = own | (targets == rival)
+        real, some = own[pair], belief[pair]
+        weights = np.where(real, 1 / real.sum(), 1 / (~real).sum())
+        authentic.append(lowest_belief(some, ~real, weights, TARGET_MISSED))
+        counterfeit.append(lowest_belief(1 - some, real, weights, TARGET_FALSE_ALARMS))
+    if not own.all():
+        authentic.append(float(np.quantile(belief[own], _LEAST_SURE)))
+    return Thresholds(
+        temperature=1,
+        authentic=min(max(authentic), _MOST_BELIEF),
+        counterfeit=min(max(counterfeit), _MOST_BELIEF),
+        distance=1,
+    )

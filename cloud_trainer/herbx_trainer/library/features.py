@@ -1,0 +1,132 @@
+"""Each training piece through the frozen encoder, once: later runs find its features on disk."""
+
+import hashlib
+import io
+import sqlite3
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from herbx_base.durable import write_durably
+from herbx_base.phrases import phrase
+from herbx_base.progress import Progress
+from herbx_base.threads import across_cores
+from herbx_protocol.manifest import Preprocessing
+from herbx_trainer.data.augmentation import library_view
+from herbx_trainer.data.seeds import Seeds
+from herbx_trainer.export.graph import checked_graph
+from herbx_trainer.network.encoder import Encoder
+from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
+from herbx_vision.model.bundle import Graph
+from herbx_vision.model.library import Library
+from herbx_vision.photo.cutouts import decode_cutout
+
+_REVISION = 1
+"""Raise it when the encoder's graph or the views change, so that nothing stale is read."""
+_PIECES_A_STEP = 64
+_TABLE = "CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, views BLOB)"
+
+
+@dataclass(frozen=True)
+class ExportedEncoder:
+    graph: Graph
+    features: int
+    reference_width: int
+    parameters: int
+
+
+def exported_encoder(backbone: str, size_px: int, cache: Path | None) -> ExportedEncoder:
+    """The cached one keeps its bytes through upgrades of torch, so stations keep their engines."""
+    key = hashlib.sha256(f"{backbone} {size_px} {_REVISION} {version('herbx')}".encode())
+    is_own = backbone.startswith("local-dir:")  # Its weights may change under the same name.
+    path = cache / f"{key.hexdigest()}.npz" if cache and not is_own else None
+    if path:
+        with suppress(Exception), np.load(path) as kept:  # Absent or damaged: it is made again.
+            parts = (kept[name].tobytes() for name in ("weights", "fp32", "fp16"))
+            return ExportedEncoder(Graph(*parts), *kept["sizes"].tolist())
+    encoder = _export(backbone, size_px)
+    if path:
+        graph, sizes = (
+            encoder.graph,
+            (encoder.features, encoder.reference_width, encoder.parameters),
+        )
+        weights, fp32, fp16 = (
+            np.frombuffer(each, np.uint8)
+            for each in (graph.weights, graph.fp32_nodes, graph.fp16_nodes)
+        )
+        np.savez(content := io.BytesIO(), weights=weights, fp32=fp32, fp16=fp16, sizes=sizes)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_durably(path, content.getvalue())
+    return encoder
+
+
+@torch.no_grad()
+def _export(backbone: str, size_px: int) -> ExportedEncoder:
+    network, rng = Encoder(backbone), np.random.default_rng(0)
+    crops = rng.integers(0, 256, (2, size_px, size_px, 3), np.uint8)
+    narrow, wide = network.describe(torch.from_numpy(crops))
+    features = narrow.shape[1] + sum(each.shape[1] for each in wide)
+    head = rng.normal(0, 0.1, (3, features + 1)).astype(np.float32)
+    graph = checked_graph(network, crops, Library(head, []))
+    parameters = sum(each.numel() for each in network.parameters())
+    return ExportedEncoder(graph, features, narrow.shape[1], parameters)
+
+
+def encode(
+    encoder: ExportedEncoder,
+    preprocessing: Preprocessing,
+    seeds: Seeds,
+    views: int,
+    seed: int,
+    cache: Path | None,
+    report: Progress,
+) -> NDArray[np.float16]:
+    """(pieces, views, features). A view depends only on its crop, its number and `seed`."""
+    blank = Library(np.zeros((1, encoder.features + 1), np.float32), [])
+    backend = OnnxRuntime(encoder.graph.onnx(), blank)
+    run = hashlib.sha256(encoder.graph.onnx() + f"{preprocessing} {seed} {_REVISION}".encode())
+    encoded = np.empty((len(seeds), views, encoder.features), np.float16)
+    row_bytes = encoded[0, 0].nbytes
+
+    def complete(piece: tuple[bytes, bytes, bytes]) -> bytes:
+        key, crop, kept = piece
+        cutout = decode_cutout(crop)
+        inputs = [
+            library_view(cutout, preprocessing, view, np.random.default_rng([*key[:16], view]))
+            for view in range(len(kept) // row_bytes, views)
+        ]
+        return kept + backend.run(np.stack(inputs)).features.astype(np.float16).tobytes()
+
+    with closing(_open(cache)) as store:
+        for start in range(0, len(seeds), _PIECES_A_STEP):
+            pieces = []
+            for example in seeds.examples[start : start + _PIECES_A_STEP]:
+                crop = seeds.source.crop(example)
+                key = hashlib.sha256(run.digest() + crop).digest()
+                row = store.execute("SELECT views FROM features WHERE key = ?", (key,)).fetchone()
+                pieces.append((key, crop, row[0] if row else b""))
+            lacking = [each for each in pieces if len(each[2]) < views * row_bytes]
+            made = dict(
+                zip((key for key, _, _ in lacking), across_cores(complete, lacking), strict=True)
+            )
+            with store:
+                store.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", made.items())
+            for at, (key, _, kept) in enumerate(pieces, start):
+                rows = np.frombuffer(made.get(key, kept), np.float16)
+                encoded[at] = rows.reshape(-1, encoder.features)[:views]
+            report(phrase("stage-encoding"), start + len(pieces), len(seeds))
+    return encoded
+
+
+def _open(cache: Path | None) -> sqlite3.Connection:
+    """With no folder, SQLite keeps a temporary file of its own."""
+    if cache:
+        cache.mkdir(parents=True, exist_ok=True)
+    store = sqlite3.connect(cache / "features.sqlite" if cache else "", timeout=120)
+    store.execute(_TABLE)
+    return store

@@ -1,0 +1,88 @@
+"""A library's frozen encoder: a piece's features, and its logits and heatmaps for any head.
+
+The head is an input, so this graph is the same for every library that has its backbone and size.
+"""
+
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from herbx_base.errors import RefusedError
+from herbx_trainer.network.classifier import heatmaps
+from herbx_trainer.network.trunks import timm_backbone
+
+_STRIDE = 16
+_GREY = 0.6
+"""Each channel of a piece is brought to this mean, which takes out the lamp."""
+
+
+class _Trunk(nn.Module):
+    """Each stage's map, and the wide map inside each of its blocks."""
+
+    def __init__(self, name: str, pretrained: bool) -> None:
+        super().__init__()
+        backbone = timm_backbone(name, pretrained=pretrained)
+        last = [each["module"] for each in backbone.feature_info if each["reduction"] == _STRIDE]
+        if not (hasattr(backbone, "conv_stem") and last and last[0].startswith("blocks.")):
+            raise RefusedError("backbone-not-an-encoder", backbone=name)
+        self.config = backbone.pretrained_cfg
+        self.stem = nn.Sequential(backbone.conv_stem, backbone.bn1)
+        self.stages = backbone.blocks[: int(last[0].split(".")[1]) + 1]
+        self._wide: list[Tensor] = []
+        for block in (each for stage in self.stages for each in stage):
+            if hasattr(block, "conv_pwl"):
+                block.bn2.register_forward_hook(lambda _, __, made: self._wide.append(made))
+        if not any(hasattr(each, "conv_pwl") for each in self.stages[-1]):
+            raise RefusedError("backbone-not-an-encoder", backbone=name)
+
+    def forward(self, pixels: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        self._wide, maps = [], [self.stem(pixels)]
+        for stage in self.stages:
+            maps.append(stage(maps[-1]))
+        return maps[1:], self._wide
+
+
+class Encoder(nn.Module):
+    """Its features are, in order: the piece's colour; each stage's means, spreads and means on the
+    piece alone; and each wide map's means. References read all but the last, which only blur them.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, backbone: str, pretrained: bool = True) -> None:
+        super().__init__()
+        self.trunk = _Trunk(backbone, pretrained)
+        for name in ("mean", "std"):
+            self.register_buffer(name, torch.tensor(self.trunk.config[name])[:, None, None])
+        self.eval()
+
+    def describe(self, crops: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The features that references read, and the wide maps."""
+        pixels = crops.float().permute(0, 3, 1, 2)
+        on_piece = pixels.sum(dim=1, keepdim=True).clamp(max=1)
+        share = _mean(on_piece) + 1e-4
+        colour = _mean(pixels) / share + 4
+        stages, wide = self.trunk(pixels * (_GREY / colour / self.std) - self.mean / self.std)
+        moments = [colour.log()]
+        for each in stages:
+            inside = functional.avg_pool2d(on_piece, int(pixels.shape[3]) // int(each.shape[3]))
+            mean = _mean(each)
+            spread = ((_mean(each * each) - mean * mean).relu() + 1e-6).sqrt()
+            moments += [mean, spread, _mean(each * inside) / share]
+        return torch.cat([each.flatten(1) for each in moments], dim=1), wide
+
+    def forward(self, crops: Tensor, head: Tensor) -> tuple[Tensor, ...]:
+        """Returns `ENCODER_OUTPUTS`. The heatmaps are taken on the wide maps of the last stride."""
+        narrow, wide = self.describe(crops)
+        features = torch.cat([narrow, *(_mean(each).flatten(1) for each in wide)], dim=1)
+        logits = features @ head[:, :-1].T + head[:, -1]
+        side = int(wide[-1].shape[3])
+        coarse = torch.cat([each for each in wide if int(each.shape[3]) == side], dim=1)
+        weights = head[logits.argmax(dim=1)][:, -1 - int(coarse.shape[1]) : -1]
+        return logits, *heatmaps(weights[:, :, None, None] / side**2, coarse), features
+
+
+_mean = partial(functional.adaptive_avg_pool2d, output_size=1)
