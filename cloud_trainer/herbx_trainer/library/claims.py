@@ -6,16 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from herbx_protocol.manifest import Thresholds
-from herbx_trainer.fit.thresholds import TARGET_FALSE_ALARMS, lowest_belief
+from herbx_trainer.fit.thresholds import TARGET_FALSE_ALARMS, TARGET_MISSED, lowest_belief
 from herbx_trainer.library.references import limit_keeping
 from herbx_vision.arrays import Floats
 
-TARGET_MISSED = 0.005
-KEPT_ALONE, KEPT_BESIDE_LOOK_ALIKE = 0.93, 0.98
+KEPT_ALONE, KEPT_BESIDE_LOOK_ALIKE = 0.93, 0.97
 """The share of its own pieces that a reference takes in. While the head knows no look-alike of a
 class, the reference is all that stands between one and `authentic`, so it is drawn tighter."""
 _LOOK_ALIKE_INSIDE, _LOOK_ALIKE_PIECES = 0.2, 50
-_LEAST_BELIEF, _MOST_BELIEF = 0.9, 0.9999
+_LEAST_AUTHENTIC, _LEAST_COUNTERFEIT, _MOST_BELIEF = 0.9, 0.7, 0.9999
 _LEAST_SURE = 0.01
 """A piece of which the head is less sure than of all but this share of a class may be a third."""
 
@@ -32,7 +31,7 @@ def reference_limit(own: Floats, rivals: Sequence[Floats]) -> float:
 def claim_thresholds(belief: Floats, targets: NDArray[np.int64], claim: int) -> Thresholds:
     """`belief` is each cross-fitted view's probability of the claim. Each rival sets a bar."""
     own = targets == claim
-    authentic, counterfeit = [_LEAST_BELIEF], [_LEAST_BELIEF]
+    authentic, counterfeit = [_LEAST_AUTHENTIC], [_LEAST_COUNTERFEIT]
     for rival in np.unique(targets[~own]):
         pair = own | (targets == rival)
         real, some = own[pair], belief[pair]
