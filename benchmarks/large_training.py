@@ -2,8 +2,7 @@
 
     python -m benchmarks.large_training
 
-The crops are synthetic and repeat. The default recipe is cut to 200 steps, each of which holds as
-much as any other; everything else, from the snapshot to registration, is run in full.
+The crops are synthetic and repeat. The default recipe is run in full, to registration.
 """
 
 import os
@@ -59,10 +58,9 @@ def measure(home: Path, specimens: int) -> None:
         crops = ([encode_cutout(cutout) for _, cutout in seeds] * 2)[:SEEDS_PER_TRAY]
         lots = fill(store, specimens // (2 * SEEDS_PER_TRAY * TRAYS_PER_LOT), crops)
         labels.record(pool, [labels.lot_label(pool, lot, kind, 1) for lot in lots], "benchmark")
-    (recipe := home / "brief.toml").write_text('base = "default"\n[schedule]\nmax_steps = 200\n')
     started = time.perf_counter()
     training = subprocess.Popen(
-        [sys.executable, "-m", "herbx", "train", "--recipe", recipe, "--json"],
+        [sys.executable, "-m", "herbx", "train", "--json"],
         env=os.environ | {"HERBX_HOME": str(home)},
         stdout=subprocess.DEVNULL,
     )

@@ -89,15 +89,13 @@ def main(data: Path, folder: Path) -> None:
     scored = [each._replace(split="test", unbiased=True) for each in field[1::2]]
     print(f"{len(home)} home seeds, {len(offered)} to pick from, {len(scored)} to score")
     pool = Pool.declare(store, {each.label for each in home}, "kirmizi")
-    short = {"schedule": {"min_steps": STEPS, "max_steps": STEPS}}
 
-    def retrain(labelled: Sequence[Example], seed: int, novelty: object = None) -> Bundle:
+    def retrain(labelled: Sequence[Example], seed: int) -> Bundle:
         header = (pool.name, pool.classes, pool.authentic, False, True)
         snapshot = Snapshot(*header, sorted([*home, *labelled, *scored]), store.objects)
-        recipe = Recipe.load("default").changed(short | {"novelty": novelty})
-        return train(snapshot, recipe, seed).bundle
+        return train(snapshot, Recipe.load("default"), seed, cache=folder / "features").bundle
 
-    first = retrain([], 0, {"views": 320})
+    first = retrain([], 0)
     print(f"no labels: {first.manifest.held_out.accuracy:.1%}", flush=True)
     from_queue = queued(pool, Model.load(first, folder / "cache", threads=1), offered)
     figures: dict[tuple[str, int], list[float]] = {}

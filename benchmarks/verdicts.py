@@ -1,6 +1,6 @@
 """The default recipe's verdicts on real photographs, for docs/accuracy.md.
 
-    python -m benchmarks.verdicts DATA [herbs|fritillaria|pistachio|coffee ...]
+    python -m benchmarks.verdicts DATA [herbs|fritillaria|pistachio|five_fold|coffee ...]
 
 A training folder goes through a pool, as with `herbx train`, so a fifth of it is held out. Each
 figure is over three runs. A photo in which no whole piece is found counts as wrong and referred.
@@ -15,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from sklearn.model_selection import StratifiedGroupKFold
 
 from herbx_base.progress import unwatched
 from herbx_cloud.labelling.pool.freezing import freeze
@@ -42,9 +43,10 @@ class Bench:
         self.data, self._scratch = data, scratch
         self._figures: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
 
-    def pooled(self, folder: str, authentic: str) -> MemorySource:
-        store = Store.in_folder(self._scratch / folder)
-        snapshot = freeze(import_folder(store, self.data / folder, authentic).pool)
+    def pooled(self, authentic: str, *folders: str) -> MemorySource:
+        store = Store.in_folder(Path(tempfile.mkdtemp(dir=self._scratch)))
+        pools = [import_folder(store, self.data / each, authentic).pool for each in folders]
+        snapshot = freeze(pools[-1])
         classes = sorted(snapshot.classes, key=lambda name: name != authentic)
         crops = {each.specimen: snapshot.crop(each) for each in snapshot.examples}
         return MemorySource(tuple(classes), list(snapshot.examples), crops)
@@ -144,7 +146,7 @@ def herbs(bench: Bench) -> None:
 
 
 def fritillaria(bench: Bench) -> None:
-    source, [later] = bench.pooled("fritillaria/train", "songbei"), bench.read("fritillaria/later")
+    source, [later] = bench.pooled("songbei", "fritillaria/train"), bench.read("fritillaria/later")
     soft = replace(source, crops={key: blurred(crop) for key, crop in source.crops.items()})
     soft_later = [each._replace(crop=blurred(each.crop)) for each in later]
     known = [each for each in source.examples if each.label != "qingbei"]
@@ -160,7 +162,7 @@ def fritillaria(bench: Bench) -> None:
 
 
 def pistachio(bench: Bench) -> None:
-    source = bench.pooled("pistachio/train", "kirmizi")
+    source = bench.pooled("kirmizi", "pistachio/train")
     test, *shifted = bench.read("pistachio/test", other_cameras=True)
     strangers = {name: bench.strangers(name) for name in ("not-seeds", "coffee/external")}
     for run in RUNS:
@@ -182,8 +184,23 @@ def pistachio(bench: Bench) -> None:
             bench.score(f"Kirmizi and {count} fakes", bench.train(few, run), test)
 
 
+def five_fold(bench: Bench) -> None:
+    """Of every whole pistachio, with copies kept together. The spread is over all 15 folds."""
+    source = bench.pooled("kirmizi", *(f"pistachio/{each}" for each in ("train", "test", "field")))
+    examples = source.examples
+    labels, groups = [e.label for e in examples], [e.photo_group for e in examples]
+    for run in RUNS:
+        folds = StratifiedGroupKFold(5, shuffle=True, random_state=run)
+        for learned, tested in folds.split(labels, labels, groups):
+            training, testing = (
+                replace(source, examples=[examples[at]._replace(split="train") for at in places])
+                for places in (learned, tested)
+            )
+            bench.score("Five folds", bench.train(training, run), pieces_of(testing, "train"))
+
+
 def coffee(bench: Bench) -> None:
-    source, [external] = bench.pooled("coffee/train", "good"), bench.read("coffee/external")
+    source, [external] = bench.pooled("good", "coffee/train"), bench.read("coffee/external")
     for run in RUNS:
         model = bench.train(source, run)
         bench.score("coffee/train, held-out lots", model, pieces_of(source, "test"))
@@ -195,7 +212,7 @@ def coffee(bench: Bench) -> None:
 
 
 STUDIES: dict[str, Callable[[Bench], None]] = {
-    each.__name__: each for each in (herbs, fritillaria, pistachio, coffee)
+    each.__name__: each for each in (herbs, fritillaria, pistachio, five_fold, coffee)
 }
 
 if __name__ == "__main__":

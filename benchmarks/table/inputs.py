@@ -12,7 +12,7 @@ from herbx_trainer.training import Trained
 from herbx_vision.evaluate.labelled_folders import SYNTHETIC_MARKER
 from herbx_vision.synthetic.seeds import Kind, render_seed_tray
 from tests.support.agents import jpeg
-from tests.support.sources import briefly_trained_default
+from tests.support.sources import trained_default
 
 KINDS: tuple[Kind, ...] = ("ridged", "scaly")
 _LOTS = 5
@@ -24,8 +24,8 @@ class Inputs:
 
     @property
     def trained(self) -> Trained:
-        """The default network and stranger detector, which cost the same however well trained."""
-        return briefly_trained_default()
+        """A default library, which costs the same to run whatever it was trained on."""
+        return trained_default()
 
     @cached_property
     def model_file(self) -> Path:

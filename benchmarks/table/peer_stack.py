@@ -33,7 +33,7 @@ def crops_of(path: Path, size_px: int) -> list[np.ndarray]:
 
 
 def main(weights: Path) -> None:
-    recipe = Recipe.load("default")
+    recipe = Recipe.load("fine-tuned")
     network = Classifier(recipe, 2, pretrained=False)
     network.load_state_dict(torch.load(weights, weights_only=True))
     explainer = GradCAMPlusPlus(ChannelsFirst(network).eval(), [network.trunk])

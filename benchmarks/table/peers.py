@@ -64,7 +64,7 @@ def paper(recipe_name: str) -> Judge:
 
 @contextmanager
 def stack(classifier: Classifier, folder: Path) -> Iterator[Judge]:
-    """PlantCV, timm and pytorch-grad-cam, with our weights, in an environment of their own."""
+    """PlantCV, timm and pytorch-grad-cam, with a fine-tuned network, in their own environment."""
     uv, peers = ROOT / ".tools/bin/uv", ROOT / ".tools/peers"
     pinned = [
         f"{name}=={version(name)}" for name in ("torch", "timm", "grad-cam", "pydantic-settings")
@@ -75,7 +75,7 @@ def stack(classifier: Classifier, folder: Path) -> Iterator[Judge]:
     ):
         subprocess.run([uv, "--quiet", *step], check=True)
     torch.save(classifier.state_dict(), weights := folder / "weights.pt")
-    packages = (str(ROOT / each) for each in (".", "protocol", "vision", "cloud_trainer"))
+    packages = (str(ROOT / each) for each in (".", "base", "protocol", "vision", "cloud_trainer"))
     with subprocess.Popen(
         [peers / "bin/python", "-m", "benchmarks.table.peer_stack", weights],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(packages)},

@@ -4,18 +4,15 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.table.inputs import KINDS, Inputs
-from benchmarks.table.results import SMALL, USUAL, Section
+from benchmarks.table.results import SMALL, Section
 from benchmarks.table.timing import Shell, once
 from herbx_base.threads import in_threads
 from herbx_vision.evaluate.labelled_folders import read_seeds
 from herbx_vision.photo.files import find_photos
 
-_CUT_SHORT = 'base = "default"\n[schedule]\nmax_steps = 10\n'
-
 
 def measure(inputs: Inputs) -> Section:
     section = Section("Labelled photos of one seed", ("60 photos", "200", "2,000"))
-    (recipe := inputs.folder / "cut-short.toml").write_text(_CUT_SHORT)
     model, authentic = ("--model", inputs.model_file), ("--authentic", KINDS[0])
     for count in section.each_size(60, 200, 2000):
         folder = inputs.class_folders(count)
@@ -27,13 +24,12 @@ def measure(inputs: Inputs) -> Section:
         shell("Inspect", "inspect", folder, *model, "--json")
         shell("Evaluate", "evaluate", folder, *model)
         shell("Audit", "audit", folder, *model)
-        shell("Train for 10 steps, export, audit and register", "train", "--recipe", recipe)
+        shell("Train, audit and register", "train")
         shell("Run the gates", "model compare", KINDS[0], 1)
         shell("Approve and sign", "model approve", KINDS[0], 1, "--override", "a benchmark")
         if section.size == SMALL:
             shell("Estimate a study", "study", folder, *authentic, "--reduced", "--estimate")
-        if section.size == USUAL:
-            shell("Train by the whole default recipe", "train")
+        shell("Train again, from cached features", "train")
     return section
 
 

@@ -12,6 +12,7 @@ from benchmarks.table.station import Station, serving_station
 from benchmarks.table.timing import Shell, median, once, peak_mb, race
 from herbx_vision.synthetic.tray_photo import tray_jpeg
 from tests.support.agents import drain
+from tests.support.sources import briefly_fine_tuned
 
 _INSPECT = "Verdicts and heatmaps"
 _PAPERS = {
@@ -24,7 +25,7 @@ def measure(inputs: Inputs) -> Section:
     section = Section("A 12 MP photo", ("5 seeds", "50", "500"))
     model, photos = herbx.load(inputs.model_file), {}
     papers = {name: peers.paper(recipe) for recipe, name in _PAPERS.items()}
-    with peers.stack(inputs.trained.classifier, inputs.folder) as stack:
+    with peers.stack(briefly_fine_tuned().classifier, inputs.folder) as stack:
         for seeds in section.each_size(5, 50, 500):
             photo = photos[seeds] = inputs.folder / f"tray-{seeds}.jpg"
             photo.write_bytes(tray_jpeg(seeds, inputs.seed))

@@ -196,11 +196,13 @@ class LibraryRecipe(Recipe):
     """The frozen network whose features the head and the references are learned on."""
 
     @model_validator(mode="after")
-    def _check_channels(self) -> "LibraryRecipe":
+    def _check_input(self) -> "LibraryRecipe":
         if self.input.channels != "rgb":
             raise ValueError(
                 phrase("recipe-needs-rgb", table="encoder", channels=self.input.channels)
             )
+        if self.input.size_px % 16:
+            raise ValueError(phrase("recipe-size-uneven", size_px=self.input.size_px))
         return self
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from herbx_base.errors import RefusedError
 from herbx_base.phrases import Phrase, phrase, some_of
 from herbx_base.progress import Progress, unwatched
+from herbx_base.threads import in_threads
 from herbx_protocol.manifest import Claim, Lineage, Manifest
 from herbx_protocol.verdicts import ErrorCounts, Prediction
 from herbx_store.snapshots import Snapshot
@@ -27,8 +28,11 @@ from herbx_vision.evaluate.scoring import count_claims, scores_of
 from herbx_vision.locate.locator import LOCATOR
 from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
 from herbx_vision.model.bundle import Bundle
+from herbx_vision.model.inference import look
 from herbx_vision.model.outputs import JUDGED, WHOLE_MODEL, Outputs
 from herbx_vision.model.verdicts import Reading, VerdictRule
+
+_BATCH = 16
 
 
 class Enough(NamedTuple):
@@ -141,11 +145,18 @@ def _test(
     classes, examples = tuple(held_out.classes), held_out.examples
     if not examples:
         return {claim: ErrorCounts.of(claim, {}) for claim in learned.thresholds}, []
-    backend = OnnxRuntime(learned.graph.onnx(), learned.library or WHOLE_MODEL)
-    batches, done = [], 0
-    for inputs in held_out.inputs(learned.preprocessing):
-        batches.append(Outputs(*backend.run(inputs)[: len(JUDGED)]))
-        report(phrase("stage-scoring"), done := done + len(inputs), len(examples))
+    ports = learned.library or WHOLE_MODEL
+    backend, batches = OnnxRuntime(learned.graph.onnx(), ports), []
+
+    def look_at(start: int) -> Outputs:
+        cutouts = [held_out.cutout(at) for at in range(len(examples))[start : start + _BATCH]]
+        return Outputs(*look(backend, ports, learned.preprocessing, cutouts)[: len(JUDGED)])
+
+    for start, found in in_threads(look_at, range(0, len(examples), _BATCH)):
+        if isinstance(found, RefusedError):
+            raise found
+        batches.append(found)
+        report(phrase("stage-scoring"), start + len(found.logits), len(examples))
     outputs, first = Outputs.join(batches), next(iter(learned.thresholds))
     members = defaultdict(list)
     for at, each in enumerate(examples):

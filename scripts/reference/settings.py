@@ -11,17 +11,17 @@ from pydantic.fields import FieldInfo
 
 from herbx_cloud.settings import CloudSettings
 from herbx_edge.settings import AgentSettings
-from herbx_trainer.recipe import Recipe
+from herbx_trainer.recipe import FineTuning, LibraryRecipe, Recipe
 from herbx_trainer.study.preset import Preset
 from scripts.reference.docstrings import field_docstrings
 
 FILES: dict[str, type[BaseModel]] = {
     "agent.toml": AgentSettings,
     "cloud.toml": CloudSettings,
-    "recipe.toml": Recipe,
+    "library.toml": LibraryRecipe,
+    "recipe.toml": FineTuning,
     "preset.toml": Preset,
 }
-_FROM_THE_FILES_NAME = (Recipe, "name")
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 _KINDS = {
     "array": "list",
@@ -50,7 +50,7 @@ def _lines(model: type[BaseModel], table: str = "") -> Iterator[str]:
     }
     yield from ("", "| Setting | Default | Values | Meaning |", "|---|---|---|---|")
     for name, field in model.model_fields.items():
-        if name not in sections and (model, name) != _FROM_THE_FILES_NAME:
+        if name not in sections and not (issubclass(model, Recipe) and name == "name"):
             if name not in meanings:
                 raise LookupError(f"give {model.__name__}.{name} a docstring")
             cells = (f"`{name}`", _default(field), _values(schemas[name]), meanings[name])

@@ -23,7 +23,7 @@ def test_the_recipe_loads(tmp_path):
     (text,) = blocks("training", "toml")
     (tmp_path / "mine.toml").write_text(text)
     recipe = Recipe.load(str(tmp_path / "mine.toml"))
-    assert (recipe.input.size_px, recipe.novelty) == (192, Recipe.load("default").novelty)
+    assert (recipe.input.size_px, recipe.loss) == (192, Recipe.load("default").loss)
 
 
 def test_every_built_in_recipe_is_named():

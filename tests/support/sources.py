@@ -26,10 +26,11 @@ class MemorySource:
     name = "test"
     synthetic = True
     same_lot = False
+    is_library: bool = False
 
     @property
     def authentic(self):
-        return self.classes[0]
+        return None if self.is_library else self.classes[0]
 
     def crop(self, example):
         return self.crops[example.specimen]
@@ -60,7 +61,13 @@ def quick_recipe(**changes):
 
 
 @functools.cache
-def briefly_trained_default():
-    """The real default network and stranger detector, after a few steps."""
+def briefly_fine_tuned():
+    """The real fine-tuned network and stranger detector, after a few steps."""
     changes = {"schedule": {"max_steps": 25}, "novelty": {"views": 480}}
-    return train(rendered_source(), Recipe.load("default").changed(changes))
+    return train(rendered_source(), Recipe.load("fine-tuned").changed(changes))
+
+
+@functools.cache
+def trained_default():
+    """A real library of the two rendered kinds."""
+    return train(rendered_source(), Recipe.load("default"))

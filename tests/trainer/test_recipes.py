@@ -52,6 +52,19 @@ def test_a_users_recipe_changes_only_what_it_names(tmp_path):
     assert (recipe.loss.kind, recipe.description) == ("cross-entropy", "Based on five-block.")
 
 
+def test_a_recipe_on_the_default_is_a_library_unless_it_sets_what_only_fine_tuning_has(tmp_path):
+    (path := tmp_path / "mine.toml").write_text('base = "default"\n[encoder]\nviews = 7')
+    assert Recipe.load(str(path)).encoder.views == 7
+    path.write_text('base = "default-cross-entropy"\n[schedule]\nepochs = 80')
+    recipe, usual = Recipe.load(str(path)), Recipe.load("fine-tuned")
+    assert (recipe.network, recipe.input, recipe.novelty) == (
+        usual.network,
+        usual.input,
+        usual.novelty,
+    )
+    assert (recipe.schedule.epochs, recipe.loss.kind) == (80, "cross-entropy")
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -16,7 +16,7 @@ from herbx_vision.model.inference import Model
 from tests.support.bundles import tray
 from tests.support.sources import (
     MemorySource,
-    briefly_trained_default,
+    briefly_fine_tuned,
     quick_recipe,
     rendered_source,
 )
@@ -28,8 +28,8 @@ BRIEF = quick_recipe(
 )
 
 
-def test_the_default_bundle_is_small_and_reports_its_own_scores(tmp_path):
-    trained = briefly_trained_default()
+def test_the_fine_tuned_bundle_is_small_and_reports_its_own_scores(tmp_path):
+    trained = briefly_fine_tuned()
     seeds = trained.held_out
     cutouts = [seeds.cutout(at) for at in range(len(seeds))]
     again = Model.load(trained.bundle, tmp_path).classify(cutouts, [e.box for e in seeds.examples])
@@ -40,8 +40,8 @@ def test_the_default_bundle_is_small_and_reports_its_own_scores(tmp_path):
     assert len(trained.bundle.content) <= 10_000_000
 
 
-def test_the_default_model_refers_strangers(tmp_path):
-    model = Model.load(briefly_trained_default().bundle, tmp_path)
+def test_the_fine_tuned_model_refers_strangers(tmp_path):
+    model = Model.load(briefly_fine_tuned().bundle, tmp_path)
     strangers = model.inspect(tray(0, 3, blues=3)).predictions
     assert [(each.verdict, each.reason) for each in strangers] == [("refer", "unfamiliar")] * 6
 
@@ -108,7 +108,7 @@ def test_a_wrong_stranger_detector_is_refused_before_any_step():
 
 
 def test_weights_once_fetched_need_no_network(monkeypatch):
-    name = Recipe.load("default").network.backbone
+    name = Recipe.load("fine-tuned").network.backbone
     fetched = timm_backbone(name).conv_stem.weight
     monkeypatch.setattr("timm.models._hub.hf_hub_download", None)
     assert torch.equal(timm_backbone(name).conv_stem.weight, fetched)
@@ -148,6 +148,17 @@ def test_a_rare_class_is_drawn_as_often_as_a_common_one():
     assert targets.mean() == pytest.approx(0.5, abs=0.01)
 
 
-def test_too_few_seeds_are_refused_by_class():
-    with pytest.raises(RefusedError, match="green has 9 seeds to train on"):
-        train(coloured(red=40, green=9), quick_recipe())
+def test_a_class_that_is_too_small_is_named_and_the_rest_trains():
+    manifest = train(coloured(red=40, green=40, blue=9), quick_recipe()).bundle.manifest
+    assert (manifest.classes, manifest.held_out.specimens) == (("red", "green"), 12)
+    assert "blue (9)" in manifest.caveats[0]
+
+
+@pytest.mark.parametrize(
+    ("counts", "code"),
+    [({"red": 40, "green": 9}, "recipe-needs-fakes"), ({"red": 9, "green": 40}, "class-too-small")],
+)
+def test_fine_tuning_needs_enough_of_the_herb_and_of_a_fake(counts, code):
+    with pytest.raises(RefusedError) as refusal:
+        train(coloured(**counts), quick_recipe())
+    assert refusal.value.code == code

@@ -30,7 +30,8 @@ _MODULES_BY_EXTRA = {
     },
     "cloud": {
         "alembic", "amqtt", "argon2", "boto3", "botocore", "dask", "distributed", "matplotlib",
-        "huggingface_hub", "mlflow", "onnx", "psycopg", "sklearn", "sqlalchemy", "threadpoolctl", "timm", "torch",
+        "huggingface_hub", "mlflow", "onnx", "psycopg", "sklearn", "sqlalchemy",
+        "threadpoolctl", "timm", "torch",
     },
 }
 # fmt: on

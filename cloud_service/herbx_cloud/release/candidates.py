@@ -45,7 +45,7 @@ def train_candidate(
 ) -> Candidate:
     """`pictures` are kept with the version, beside the run's own plots."""
     gates, checkpoints = cloud.settings.gates, cloud.folder / "checkpoints"
-    enough, cache = Enough(gates.min_specimens, gates.min_lots), cloud.folder / "features"
+    enough, cache = Enough(gates.min_specimens, gates.min_lots), cloud.folder / "cache" / "features"
     trained = train(snapshot, recipe, seed, report, checkpoints, enough=enough, cache=cache)
     candidate = register_trained(cloud, trained, recipe, report, pictures)
     if trained.checkpoint:  # Only now, so that an MLflow outage costs no training.

@@ -1,7 +1,6 @@
 """Training pieces → a library. Every threshold is cross-fitted, so none is set aside for it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,21 +9,20 @@ from threadpoolctl import threadpool_limits
 from herbx_base.phrases import Phrase, phrase, some_of
 from herbx_base.progress import Progress
 from herbx_base.threads import across_cores
-from herbx_protocol.verdicts import VerdictCounts
 from herbx_trainer.data.augmentation import is_same_camera
 from herbx_trainer.data.framing import preprocessing_for
 from herbx_trainer.data.seeds import Seeds
 from herbx_trainer.fit.losses import build_loss
 from herbx_trainer.learned import Learned, Suspect
 from herbx_trainer.library import folds, references
-from herbx_trainer.library.claims import claim_thresholds, reference_limit
+from herbx_trainer.library.claims import claim_thresholds
 from herbx_trainer.library.features import encode, exported_encoder
+from herbx_trainer.library.guards import Guard, Others, Own, guard
 from herbx_trainer.library.head import fit_head
 from herbx_trainer.recipe import LibraryRecipe
 from herbx_vision.arrays import Floats, Mask
 from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
 from herbx_vision.model.bundle import Reference
-from herbx_vision.model.class_reference import ClassReference
 from herbx_vision.model.inputs import to_input
 from herbx_vision.model.library import Library
 from herbx_vision.model.verdicts import softmax
@@ -47,7 +45,7 @@ def build_library(
     encoder = exported_encoder(recipe.encoder.backbone, preprocessing.size_px, cache)
     # A small pool can afford, and needs, to see each piece in more ways.
     views = max(recipe.encoder.views, min(_LEAST_VIEWS_IN_ALL // len(seeds), _MOST_VIEWS))
-    encoded = encode(encoder, preprocessing, seeds, views, seed, cache, report)
+    encoded, backdrops = encode(encoder, preprocessing, seeds, views, seed, cache, report)
 
     def on_step(done: int, total: int) -> None:
         report(phrase("stage-head"), done, total)
@@ -56,24 +54,23 @@ def build_library(
     head = fit_head(encoded, targets, chances, fold, loss_of, recipe.encoder.shrinkage, on_step)
     narrow, fair = encoded[:, :, : encoder.reference_width], _fair(seeds)
     probed = seeds.sample(max(_RIVAL_PIECES_IN_ALL, _LEAST_RIVAL_PIECES * len(classes)))
-    probes = narrow[probed, 0].astype(np.float32)
+    others, kinds = Others(narrow[probed, 0].astype(np.float32), backdrops[probed]), targets[probed]
 
-    def learn(at: int) -> tuple[ClassReference, dict[str, VerdictCounts]]:
-        own = np.flatnonzero(targets == at)
-        its = narrow[own].astype(np.float32)
-        reference = references.fit_reference(its, chances[own], seed)
-        genuine = references.unseen_distances(its, chances[own], fold[own], seed)[fair[own]]
-        distances = reference.distances(probes)
-        rivals = {n: distances[targets[probed] == k] for k, n in enumerate(classes) if k != at}
-        limit = np.array(reference_limit(genuine, [*rivals.values()]), np.float32)
-        reference = references.with_examples(
-            replace(reference, limit=limit), its[:, 0], lambda n: seeds.cutout(own[n]), seed
+    def learn(at: int) -> Guard:
+        its = np.flatnonzero(targets == at)
+        own = Own(
+            narrow[its].astype(np.float32), backdrops[its], chances[its], fold[its], fair[its]
         )
-        return reference, dict(_had_it_never_been_shown(genuine, rivals))
+        rivals = {name: kinds == other for other, name in enumerate(classes) if other != at}
+        made = guard(own, others, rivals, seed)
+        shown = references.with_examples(
+            made.reference, own.views[:, 0], lambda n: seeds.cutout(its[n]), seed
+        )
+        return made._replace(reference=shown)
 
     report(phrase("stage-references"), 0, 1)
     with threadpool_limits(1, "blas"):  # Each core takes classes of its own.
-        learned, unseen = zip(*across_cores(learn, range(len(classes))), strict=True)
+        guards = across_cores(learn, range(len(classes)))
     report(phrase("stage-references"), 1, 1)
 
     beliefs = softmax(head.unseen_logits.reshape(-1, len(classes)), 1).reshape(
@@ -86,7 +83,11 @@ def build_library(
         for at, (name, count) in enumerate(zip(classes, seeds.counts, strict=True))
         if authentic in (None, name) and count >= LEAST_OF_A_CLAIM
     ]
-    library = Library(head.weights, learned)
+    library = Library(
+        head.weights,
+        [each.reference for each in guards],
+        {at: each.usual_light for at, each in enumerate(guards) if each.usual_light},
+    )
     # The clearest of some classes, since a heatmap changes class with a close call.
     clearest = np.unique(np.argsort(-beliefs[:, 0, :3], axis=0)[:2])
     inputs = np.stack([to_input(seeds.cutout(at), preprocessing) for at in clearest])
@@ -101,7 +102,7 @@ def build_library(
         losses=head.losses,
         parameters=encoder.parameters + head.weights.size,
         library=library,
-        unseen={classes[at]: unseen[at] for at in claims},
+        unseen={classes[at]: guards[at].unseen for at in claims},
         suspects=_suspects(seeds, beliefs[:, 0]),
     )
 
@@ -111,18 +112,6 @@ def _fair(seeds: Seeds) -> Mask:
     unbiased = np.array([each.unbiased for each in seeds.examples])
     enough = np.bincount(seeds.targets, unbiased) >= LEAST_OF_A_CLAIM
     return np.asarray(unbiased | ~enough[seeds.targets])
-
-
-def _had_it_never_been_shown(
-    genuine: Floats, rivals: dict[str, Floats]
-) -> Iterator[tuple[str, VerdictCounts]]:
-    """The head has seen every rival, so it is given no credit: this is the reference alone."""
-    limits = {name: reference_limit(genuine, [each]) for name, each in rivals.items()}
-    alone = reference_limit(genuine, [])
-    for name, distances in rivals.items():
-        limit = max([alone, *(each for other, each in limits.items() if other != name)])
-        inside = int((distances <= limit).sum())
-        yield name, VerdictCounts(authentic=inside, refer=len(distances) - inside)
 
 
 def _suspects(seeds: Seeds, beliefs: Floats) -> Sequence[Suspect]:

@@ -1,31 +1,15 @@
-"""Where each class's reference ends, and how sure the head must be, from cross-fitted pieces."""
-
-from collections.abc import Sequence
+"""How sure the head must be of a claim, or against it, from cross-fitted pieces."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from herbx_protocol.manifest import Thresholds
 from herbx_trainer.fit.thresholds import TARGET_FALSE_ALARMS, TARGET_MISSED, lowest_belief
-from herbx_trainer.library.references import limit_keeping
 from herbx_vision.arrays import Floats
 
-KEPT_ALONE, KEPT_BESIDE_LOOK_ALIKE = 0.93, 0.97
-"""The share of its own pieces that a reference takes in. While the head knows no look-alike of a
-class, the reference is all that stands between one and `authentic`, so it is drawn tighter."""
-_LOOK_ALIKE_INSIDE, _LOOK_ALIKE_PIECES = 0.2, 50
 _LEAST_AUTHENTIC, _LEAST_COUNTERFEIT, _MOST_BELIEF = 0.9, 0.7, 0.9999
 _LEAST_SURE = 0.01
 """A piece of which the head is less sure than of all but this share of a class may be a third."""
-
-
-def reference_limit(own: Floats, rivals: Sequence[Floats]) -> float:
-    """From the class's cross-fitted distances, and those of each other class's pieces."""
-    loose = limit_keeping(own, KEPT_BESIDE_LOOK_ALIKE)
-    known = (each for each in rivals if len(each) >= _LOOK_ALIKE_PIECES)
-    if any(np.mean(each <= loose) >= _LOOK_ALIKE_INSIDE for each in known):
-        return loose
-    return limit_keeping(own, KEPT_ALONE)
 
 
 def claim_thresholds(belief: Floats, targets: NDArray[np.int64], claim: int) -> Thresholds:

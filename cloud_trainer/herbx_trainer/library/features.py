@@ -2,11 +2,11 @@
 
 import hashlib
 import io
-import sqlite3
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,16 +20,24 @@ from herbx_protocol.manifest import Preprocessing
 from herbx_trainer.data.augmentation import library_view
 from herbx_trainer.data.seeds import Seeds
 from herbx_trainer.export.graph import checked_graph
+from herbx_trainer.library.feature_cache import FeatureCache
 from herbx_trainer.network.encoder import Encoder
+from herbx_vision.arrays import Floats
 from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
 from herbx_vision.model.bundle import Graph
 from herbx_vision.model.library import Library
+from herbx_vision.model.usual_light import backdrop
 from herbx_vision.photo.cutouts import decode_cutout
 
 _REVISION = 1
 """Raise it when the encoder's graph or the views change, so that nothing stale is read."""
 _PIECES_A_STEP = 64
-_TABLE = "CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, views BLOB)"
+
+
+class Encoded(NamedTuple):
+    features: NDArray[np.float16]
+    """(pieces, views, features)."""
+    backdrops: Floats
 
 
 @dataclass(frozen=True)
@@ -69,7 +77,7 @@ def exported_encoder(backbone: str, size_px: int, cache: Path | None) -> Exporte
 def _export(backbone: str, size_px: int) -> ExportedEncoder:
     network, rng = Encoder(backbone), np.random.default_rng(0)
     crops = rng.integers(0, 256, (2, size_px, size_px, 3), np.uint8)
-    narrow, wide = network.describe(torch.from_numpy(crops))
+    narrow, wide, _ = network.describe(torch.from_numpy(crops))
     features = narrow.shape[1] + sum(each.shape[1] for each in wide)
     head = rng.normal(0, 0.1, (3, features + 1)).astype(np.float32)
     graph = checked_graph(network, crops, Library(head, []))
@@ -85,48 +93,40 @@ def encode(
     seed: int,
     cache: Path | None,
     report: Progress,
-) -> NDArray[np.float16]:
-    """(pieces, views, features). A view depends only on its crop, its number and `seed`."""
+) -> Encoded:
+    """A view depends only on its crop, its number and `seed`."""
     blank = Library(np.zeros((1, encoder.features + 1), np.float32), [])
     backend = OnnxRuntime(encoder.graph.onnx(), blank)
     run = hashlib.sha256(encoder.graph.onnx() + f"{preprocessing} {seed} {_REVISION}".encode())
     encoded = np.empty((len(seeds), views, encoder.features), np.float16)
-    row_bytes = encoded[0, 0].nbytes
+    backdrops = np.empty((len(seeds), 3), np.float32)
+    row_bytes, lead = encoded[0, 0].nbytes, backdrops[0].nbytes
 
     def complete(piece: tuple[bytes, bytes, bytes]) -> bytes:
         key, crop, kept = piece
         cutout = decode_cutout(crop)
+        kept = kept or backdrop(cutout).tobytes()
         inputs = [
             library_view(cutout, preprocessing, view, np.random.default_rng([*key[:16], view]))
-            for view in range(len(kept) // row_bytes, views)
+            for view in range((len(kept) - lead) // row_bytes, views)
         ]
         return kept + backend.run(np.stack(inputs)).features.astype(np.float16).tobytes()
 
-    with closing(_open(cache)) as store:
+    with closing(FeatureCache(cache)) as store:
         for start in range(0, len(seeds), _PIECES_A_STEP):
             pieces = []
             for example in seeds.examples[start : start + _PIECES_A_STEP]:
                 crop = seeds.source.crop(example)
                 key = hashlib.sha256(run.digest() + crop).digest()
-                row = store.execute("SELECT views FROM features WHERE key = ?", (key,)).fetchone()
-                pieces.append((key, crop, row[0] if row else b""))
-            lacking = [each for each in pieces if len(each[2]) < views * row_bytes]
+                pieces.append((key, crop, store.get(key)))
+            lacking = [each for each in pieces if len(each[2]) < lead + views * row_bytes]
             made = dict(
                 zip((key for key, _, _ in lacking), across_cores(complete, lacking), strict=True)
             )
-            with store:
-                store.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", made.items())
+            store.put(made)
             for at, (key, _, kept) in enumerate(pieces, start):
-                rows = np.frombuffer(made.get(key, kept), np.float16)
+                backdrops[at] = np.frombuffer(whole := made.get(key, kept), np.float32, 3)
+                rows = np.frombuffer(whole, np.float16, offset=lead)
                 encoded[at] = rows.reshape(-1, encoder.features)[:views]
             report(phrase("stage-encoding"), start + len(pieces), len(seeds))
-    return encoded
-
-
-def _open(cache: Path | None) -> sqlite3.Connection:
-    """With no folder, SQLite keeps a temporary file of its own."""
-    if cache:
-        cache.mkdir(parents=True, exist_ok=True)
-    store = sqlite3.connect(cache / "features.sqlite" if cache else "", timeout=120)
-    store.execute(_TABLE)
-    return store
+    return Encoded(encoded, backdrops)

@@ -17,6 +17,8 @@ from herbx_trainer.library.folds import FOLDS
 from herbx_vision.arrays import Floats
 
 _MOST_ROWS_FOR_SCATTER = 12_000
+_USUAL_MARGIN = 5
+"""The log-odds of a typical piece, from which calibration starts."""
 _PULL_TO_START = 0.1
 _MOST_STEPS, _FEWEST_STEPS, _WORK = 15, 2, 1e10
 """A large library gets fewer steps: `_WORK` bounds steps × rows × features × classes."""
@@ -59,22 +61,22 @@ def fit_head(
     for left_out in (*range(FOLDS), None):
         starts.append(rows.discriminant(left_out, shrinkage))
         on_step(len(starts), 2 * FOLDS + 2)
-    scale = _calibration(rows.unseen([weights for weights, _ in starts]), y, rows.weights)
+    scale, offsets = _calibration(rows.unseen([each for each, _ in starts]), y, rows.weights)
     steps = int(np.clip(_WORK / (x.numel() * rows.classes), _FEWEST_STEPS, _MOST_STEPS))
     heads, losses = [], list[float]()
     for left_out, (weights, whitening) in zip((*range(FOLDS), None), starts, strict=True):
-        start = weights * scale / _FOCAL_TEMPERATURE
+        start = _calibrated(weights, scale, offsets) / _FOCAL_TEMPERATURE
         head, losses = _refine(rows, left_out, start, whitening, loss_of, steps)
         heads.append(head)
         on_step(FOLDS + 1 + len(heads), 2 * FOLDS + 2)
     unseen = rows.unseen(heads)
-    scale = _calibration(unseen, y, rows.weights)
+    scale, offsets = _calibration(unseen, y, rows.weights)
 
-    final = heads[-1] * scale
+    final = _calibrated(heads[-1], scale, offsets)
     final -= final.mean(dim=1, keepdim=True)  # A heatmap then shows what sets a class apart.
     slopes = final[:-1] / rows.spread[:, None]
     weights = torch.cat([slopes, (final[-1] - rows.centre @ slopes)[None]]).T.contiguous().numpy()
-    in_order = (unseen * scale).reshape(pieces, views, -1).numpy()[np.argsort(order)]
+    in_order = (unseen * scale + offsets).reshape(pieces, views, -1).numpy()[np.argsort(order)]
     return Head(weights, in_order, losses)
 
 
@@ -116,7 +118,7 @@ class _Rows:
         return torch.cat([slopes, -(means.T * slopes).sum(dim=0, keepdim=True) / 2]), factor
 
     def unseen(self, heads: list[Tensor]) -> Tensor:
-        parts = zip(self.x.split(self._fold_sizes), heads, strict=False)
+        parts = zip(torch.split(self.x, self._fold_sizes), heads, strict=False)
         return torch.cat([x @ head[:-1] + head[-1] for x, head in parts])
 
     def _means(self, weights: Tensor) -> Tensor:
@@ -131,46 +133,59 @@ def _refine(
     # A loss takes no weights, so it is asked once for each set of rows that weigh alike.
     kinds = torch.unique(weights, return_inverse=True)[1]
     order = kinds.argsort()
-    groups = [each for each in order.split(kinds.bincount().tolist()) if weights[each[0]] > 0]
+    groups = [
+        each for each in torch.split(order, kinds.bincount().tolist()) if weights[each[0]] > 0
+    ]
     sizes, order = [len(each) for each in groups], torch.cat(groups)
-    shares, truths = [weights[each].sum() for each in groups], rows.y[order].split(sizes)
+    shares, truths = [weights[each].sum() for each in groups], torch.split(rows.y[order], sizes)
     change = torch.zeros_like(start, requires_grad=True)
 
     def moved() -> Tensor:
         slopes = torch.linalg.solve_triangular(factor.T, change[:-1], upper=True)
         return start + torch.cat([slopes, change[-1:]])
 
-    @torch.enable_grad()  # type: ignore[no-untyped-call,untyped-decorator]
     def objective() -> Tensor:
         head = moved()
-        logits = (rows.x @ head[:-1] + head[-1])[order].split(sizes)
+        logits = torch.split((rows.x @ head[:-1] + head[-1])[order], sizes)
         parts = zip(shares, logits, truths, strict=True)
         loss = torch.stack([share * loss_of(some, truth) for share, some, truth in parts]).sum()
         losses.append(loss.item())
-        loss = loss + _PULL_TO_START * change.square().sum()
-        (change.grad,) = torch.autograd.grad(loss, change)
-        return loss
+        return loss + _PULL_TO_START * change.square().sum()
 
-    optimiser = torch.optim.LBFGS([change], max_iter=steps, line_search_fn="strong_wolfe")
-    optimiser.step(objective)  # type: ignore[no-untyped-call]
+    _minimise(objective, change, steps)
     return moved(), losses
 
 
-def _calibration(logits: Tensor, targets: Tensor, weights: Tensor) -> float:
-    """The factor under which the softmax is likeliest.
+def _calibration(logits: Tensor, targets: Tensor, weights: Tensor) -> tuple[float, Tensor]:
+    """The factor, and each class's offset, under which the softmax of unseen pieces is likeliest.
 
-    A few imagined errors keep it finite where the classes never overlap.
+    Without offsets a small class would lose nearly every close call, since the noise in its mean
+    counts against it. One imagined error keeps the factor finite where classes never overlap.
     """
-    logits, targets, weights = (
-        each[:: 1 + len(each) // 8000] for each in (logits, targets, weights)
-    )
-    own = logits.gather(1, targets[:, None])
-    rival = logits.scatter(1, targets[:, None], -torch.inf).amax(dim=1, keepdim=True)
-    doubt = 1 / len(targets)
+    targets = targets[:, None]
+    rivals = logits.scatter(1, targets, -torch.inf).argmax(dim=1, keepdim=True)
+    margin = float((logits.gather(1, targets) - logits.gather(1, rivals)).abs().median()) or 1
+    doubt, found = 1 / len(targets), torch.zeros(1 + logits.shape[1], requires_grad=True)
 
-    def cost(scale: float) -> float:
-        total = (logits * scale).logsumexp(dim=1, keepdim=True)
-        return float(weights @ (total - scale * ((1 - doubt) * own + doubt * rival))[:, 0])
+    def objective() -> Tensor:
+        logs = ((logits / margin + found[1:]) * _USUAL_MARGIN * found[0].exp()).log_softmax(dim=1)
+        each = (1 - doubt) * logs.gather(1, targets) + doubt * logs.gather(1, rivals)
+        return doubt * found.square().sum() - weights @ each[:, 0] / weights.sum()
 
-    margin = float((own - rival).abs().median()) or 1
-    return float(min((np.geomspace(0.3, 30, 41) / margin).tolist(), key=cost))
+    _minimise(objective, found, 40)
+    gain = _USUAL_MARGIN * found[0].exp().item()
+    return gain / margin, gain * found[1:].detach()
+
+
+def _calibrated(head: Tensor, scale: float, offsets: Tensor) -> Tensor:
+    return torch.cat([head[:-1] * scale, head[-1:] * scale + offsets])
+
+
+def _minimise(objective: Callable[[], Tensor], values: Tensor, steps: int) -> None:
+    def with_gradient() -> Tensor:
+        loss = objective()
+        (values.grad,) = torch.autograd.grad(loss, values)
+        return loss.detach()
+
+    optimiser = torch.optim.LBFGS([values], max_iter=steps, line_search_fn="strong_wolfe")
+    optimiser.step(with_gradient)  # type: ignore[no-untyped-call]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,26 +13,40 @@ from herbx_vision.model.class_reference import ClassReference
 from herbx_vision.photo.cutouts import Cutout, resize
 from herbx_vision.photo.pictures import encode_picture
 
-_RANK, _PROTOTYPES, _EXAMPLES, _EXAMPLE_PX = 48, 64, 12, 96
+
+class Shape(NamedTuple):
+    rank: int
+    prototypes: int
+    width: int | None = None
+    """How many of the features it reads, if not all."""
+
+
+ANY_LIGHT, USUAL_LIGHT, COLOUR = Shape(48, 64), Shape(16, 48), Shape(1, 24, width=3)
+_EXAMPLES, _EXAMPLE_PX, _BACKDROPS = 12, 96, 48
 _USUAL_NUISANCE = 1.0
 """A direction in which views of one piece vary by this much counts for half."""
 _ROUNDS = 3
 
 
-def fit_reference(views: Floats, weights: NDArray[np.float64], seed: int) -> ClassReference:
+def fit_reference(
+    views: Floats, weights: NDArray[np.float64], shape: Shape, seed: int
+) -> ClassReference:
     """From (pieces, views, width). It has no examples yet, and its limit is 1."""
+    views = views[:, :, : shape.width]
     rng, rows = np.random.default_rng(seed), views.reshape(-1, views.shape[2])
     centre = views[:, 0].mean(axis=0)
     spread = np.sqrt(np.square(rows - centre).mean(axis=0))
     spread += 0.05 * np.median(spread) + 1e-6
     changes = (views[:, 1:] - views[:, :1]).reshape(-1, len(centre)) / spread
-    _, sizes, axes = randomized_svd(changes, min(_RANK, len(changes)), n_iter=1, random_state=seed)
+    _, sizes, axes = randomized_svd(
+        changes, min(shape.rank, len(changes)), n_iter=1, random_state=seed
+    )
     variances = sizes**2 / len(changes)
     excused = variances / (variances + _USUAL_NUISANCE)
     scaled = (rows - centre) / spread
     # In these coordinates a plain distance is the reference's own.
     whitened = scaled - (scaled @ axes.T * (1 - np.sqrt(1 - excused))) @ axes
-    members = _clusters(whitened, weights.repeat(views.shape[1]), _PROTOTYPES, rng)
+    members = _clusters(whitened, weights.repeat(views.shape[1]), shape.prototypes, rng)
     return ClassReference(
         centre=centre,
         spread=spread,
@@ -45,13 +60,15 @@ def fit_reference(views: Floats, weights: NDArray[np.float64], seed: int) -> Cla
 
 
 def unseen_distances(
-    views: Floats, weights: NDArray[np.float64], folds: NDArray[np.int64], seed: int
+    views: Floats, weights: NDArray[np.float64], folds: NDArray[np.int64], shape: Shape, seed: int
 ) -> Floats:
     """Of each piece as it lay, from a reference that was fitted without its fold."""
     distances = np.empty(len(views), np.float32)
     for fold in np.unique(folds):
         out = folds == fold
-        distances[out] = fit_reference(views[~out], weights[~out], seed).distances(views[out, 0])
+        distances[out] = fit_reference(views[~out], weights[~out], shape, seed).distances(
+            views[out, 0]
+        )
     return distances
 
 
@@ -77,6 +94,11 @@ def with_examples(
         jpegs=np.frombuffer(b"".join(jpegs), np.uint8),
         jpeg_ends=np.cumsum(list(map(len, jpegs)), dtype=np.int32),
     )
+
+
+def typical_backdrops(backdrops: Floats, seed: int) -> Floats:
+    rng = np.random.default_rng(seed)
+    return np.asarray(_clusters(backdrops, np.ones(len(backdrops)), _BACKDROPS, rng) @ backdrops)
 
 
 def _clusters(

@@ -59,30 +59,34 @@ class Encoder(nn.Module):
             self.register_buffer(name, torch.tensor(self.trunk.config[name])[:, None, None])
         self.eval()
 
-    def describe(self, crops: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The features that references read, and the wide maps."""
+    def describe(self, crops: Tensor) -> tuple[Tensor, list[Tensor], Tensor]:
+        """The references' features, the wide maps, and the piece's share of each coarse cell."""
         pixels = crops.float().permute(0, 3, 1, 2)
         on_piece = pixels.sum(dim=1, keepdim=True).clamp(max=1)
         share = _mean(on_piece) + 1e-4
         colour = _mean(pixels) / share + 4
         stages, wide = self.trunk(pixels * (_GREY / colour / self.std) - self.mean / self.std)
-        moments = [colour.log()]
+        red, green, blue = colour.log().unbind(dim=1)
+        moments = [green, red - green, blue - green]  # A shade varies less than its brightness.
         for each in stages:
             inside = functional.avg_pool2d(on_piece, int(pixels.shape[3]) // int(each.shape[3]))
             mean = _mean(each)
             spread = ((_mean(each * each) - mean * mean).relu() + 1e-6).sqrt()
             moments += [mean, spread, _mean(each * inside) / share]
-        return torch.cat([each.flatten(1) for each in moments], dim=1), wide
+        return torch.cat([each.flatten(1) for each in moments], dim=1), wide, inside
 
     def forward(self, crops: Tensor, head: Tensor) -> tuple[Tensor, ...]:
         """Returns `ENCODER_OUTPUTS`. The heatmaps are taken on the wide maps of the last stride."""
-        narrow, wide = self.describe(crops)
+        narrow, wide, inside = self.describe(crops)
         features = torch.cat([narrow, *(_mean(each).flatten(1) for each in wide)], dim=1)
         logits = features @ head[:, :-1].T + head[:, -1]
         side = int(wide[-1].shape[3])
         coarse = torch.cat([each for each in wide if int(each.shape[3]) == side], dim=1)
         weights = head[logits.argmax(dim=1)][:, -1 - int(coarse.shape[1]) : -1]
-        return logits, *heatmaps(weights[:, :, None, None] / side**2, coarse), features
+        # A frozen map's level is arbitrary, and off the piece there is only black to look at.
+        means = features[:, -int(coarse.shape[1]) :, None, None]
+        maps = heatmaps(weights[:, :, None, None] / side**2, (coarse - means) * inside)
+        return logits, *maps, features
 
 
 _mean = partial(functional.adaptive_avg_pool2d, output_size=1)

@@ -11,7 +11,9 @@ from herbx_protocol.manifest import Manifest
 from herbx_trainer.study.sets import SeedSet
 from herbx_vision.arrays import Floats, Mask
 from herbx_vision.model.backends import Backend
+from herbx_vision.model.inference import look
 from herbx_vision.model.inputs import to_input
+from herbx_vision.model.outputs import WHOLE_MODEL, Ports
 from herbx_vision.model.verdicts import VerdictRule
 from herbx_vision.photo.cutouts import Cutout, decode_cutout
 
@@ -37,7 +39,9 @@ _LOST = (-1, "refer", "lost", *[np.nan] * 5)
 _BATCH = 32
 
 
-def judge(backend: Backend, manifest: Manifest, seeds: SeedSet) -> Outcomes:
+def judge(
+    backend: Backend, manifest: Manifest, seeds: SeedSet, ports: Ports = WHOLE_MODEL
+) -> Outcomes:
     classes, preprocessing = manifest.classes, manifest.preprocessing
     plain = preprocessing.model_copy(update={"channels": "rgb"})
     rule, rng = VerdictRule.of(manifest), np.random.default_rng(0)
@@ -49,7 +53,7 @@ def judge(backend: Backend, manifest: Manifest, seeds: SeedSet) -> Outcomes:
         places = found[start : start + _BATCH]
         batch = [seeds.seeds[at] for at in places]
         cutouts = [decode_cutout(seed.crop) for seed in batch]
-        outputs = backend.run(np.stack([to_input(cutout, preprocessing) for cutout in cutouts]))
+        outputs = look(backend, ports, preprocessing, cutouts)
         said = rule.predict(outputs, [seed.box for seed in batch], [seed.doubt for seed in batch])
         for row, (at, seed, cutout) in enumerate(zip(places, batch, cutouts, strict=True)):
             white = Cutout(np.full_like(cutout.rgb, 255), cutout.mask, cutout.scale)

@@ -13,11 +13,11 @@ from herbx_vision.evaluate.labelled_folders import read_seeds
 from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
 from herbx_vision.model.inputs import to_input
 from tests.support import needs
-from tests.support.sources import briefly_trained_default, rendered_source
+from tests.support.sources import briefly_fine_tuned, rendered_source
 
 # One for each pool, trunk and kind of input, made small.
 RECIPES = {
-    "default": {},
+    "fine-tuned": {},
     "five-block-focal": {"input": {"size_px": 224}, "network": {"width": 0.06}},
     "basic-cnn-rgb-ge": {"input": {"size_px": 64}, "network": {"width": 0.25}},
     "basic-cnn-grey": {"input": {"size_px": 48}, "network": {"width": 0.1, "pool": "flatten"}},
@@ -57,7 +57,7 @@ def test_heatmaps_match_autograd(exported):
     network, _, inputs, graph = exported
     with torch.no_grad():
         _, *by_hand, _ = Exported(network, None)(torch.from_numpy(inputs))
-    _, *by_graph, _ = OnnxRuntime(graph.onnx()).run(inputs)
+    by_graph = OnnxRuntime(graph.onnx()).run(inputs)[1:3]
     for method, hand, onnx_runtime in zip(
         (GradCAMPlusPlus, GradCAM), by_hand, by_graph, strict=True
     ):
@@ -80,7 +80,7 @@ def test_torch_and_onnx_runtime_agree(exported):
     assert_agree(network, graph, inputs)
 
 
-@pytest.mark.parametrize("exported", ["default"], indirect=True)
+@pytest.mark.parametrize("exported", ["fine-tuned"], indirect=True)
 def test_torch_and_onnx_runtime_agree_on_real_photos(exported):
     network, preprocessing, _, graph = exported
     photos = sorted(needs.photos("pistachio/train").glob("*/*.jpg"))[::40]
@@ -89,7 +89,7 @@ def test_torch_and_onnx_runtime_agree_on_real_photos(exported):
 
 
 def test_the_half_graph_halves_the_trunks_and_nothing_else():
-    model = onnx.load_from_string(briefly_trained_default().bundle.parts.onnx(half=True))
+    model = onnx.load_from_string(briefly_fine_tuned().bundle.parts.onnx(half=True))
     onnx.checker.check_model(model, full_check=True)
     graph = onnx.shape_inference.infer_shapes(model).graph
     types = {each.name: each.type.tensor_type.elem_type for each in graph.value_info}

@@ -14,7 +14,7 @@ from herbx_vision.model.inference import Model
 from tests.support import needs
 from tests.support.bundles import colour_bundle, tray
 from tests.support.gpu import faked_gpu
-from tests.support.sources import briefly_trained_default
+from tests.support.sources import briefly_fine_tuned, trained_default
 
 BUILD = """
 import sys, tensorrt_rtx_bindings as trt
@@ -23,10 +23,11 @@ print(len(build_engine(trt, sys.stdin.buffer.read())))
 """
 
 
-def test_the_builder_builds_the_exported_graph():
+@pytest.mark.parametrize("trained", [trained_default, briefly_fine_tuned])
+def test_the_builder_builds_the_exported_graph(trained):
     if importlib.util.find_spec("tensorrt_rtx_bindings") is None:
         pytest.skip("the tensorrt-builder dependency group is not installed")
-    parts = briefly_trained_default().bundle.parts
+    parts = trained().bundle.parts
     built = subprocess.run(
         [sys.executable, "-c", BUILD], input=parts.onnx(True), capture_output=True
     )
@@ -44,9 +45,9 @@ def test_every_backend_gives_the_same_outputs(name, tmp_path):
 
     if name != "tensorrt" and "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
         pytest.skip("onnxruntime-gpu is not installed")
-    trained = briefly_trained_default()
+    trained = trained_default()
     inputs = np.concatenate(list(trained.held_out.inputs(trained.bundle.manifest.preprocessing)))
-    cpu = OnnxRuntime(trained.bundle.graph)
+    cpu = OnnxRuntime(trained.bundle.graph, trained.bundle.ports)
     clear = inputs[np.ptp(cpu.run(inputs).logits, axis=1) > 0.3]  # A close call may change class.
     backend = select_backend(trained.bundle, tmp_path, name, None).backend
     for count in (1, 7, 150):

@@ -5,7 +5,7 @@ cameras. The ways in which a camera or a turn changes the same piece count for l
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -52,11 +52,14 @@ class ClassReference:
             "jpeg_ends": (np.int32, (examples,)),
         }
         for name, form in wanted.items():
-            if (arrays[name].dtype, arrays[name].shape) != form or not arrays[name].ndim < 3:
+            if (arrays[name].dtype, arrays[name].shape) != form:
                 raise ValueError(f"library.npz: {name} {arrays[name].dtype}{arrays[name].shape}")
         if not (width and 0 < arrays["limit"] < np.inf):
             raise ValueError(f"library.npz: limit {arrays['limit']}, width {width}")
         return cls(**{name: arrays[name] for name in wanted})
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def distances(self, features: Floats) -> Floats:
         """Of (n, features), where above 1 is outside."""
@@ -93,6 +96,11 @@ class ClassReference:
             for a, b in zip(some, others, strict=True)
         )
         return np.asarray(whole - excused, np.float32)
+
+
+def under(part: str, arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    """The arrays named `part/NAME`, by that name."""
+    return {key[len(part) + 1 :]: arrays[key] for key in arrays if key.startswith(f"{part}/")}
 
 
 def _products(some: Floats, others: Floats) -> Floats:

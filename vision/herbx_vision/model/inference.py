@@ -13,15 +13,15 @@ import numpy as np
 from herbx_base.errors import RefusedError
 from herbx_base.phrases import Phrase
 from herbx_base.threads import across_cores
-from herbx_protocol.manifest import Manifest
+from herbx_protocol.manifest import Manifest, Preprocessing
 from herbx_protocol.verdicts import Box, Prediction, Reason
 from herbx_vision.arrays import Floats, Pixels
 from herbx_vision.locate.locator import LOCATOR, locate
-from herbx_vision.model.backends import BackendName
+from herbx_vision.model.backends import Backend, BackendName
 from herbx_vision.model.backends.selection import Selection, select_backend
 from herbx_vision.model.bundle import Bundle
 from herbx_vision.model.inputs import to_input, to_window
-from herbx_vision.model.outputs import Outputs
+from herbx_vision.model.outputs import Outputs, Ports
 from herbx_vision.model.verdicts import VerdictRule, softmax
 from herbx_vision.photo.cutouts import Cutout, cut
 from herbx_vision.photo.quality import check_frame
@@ -66,7 +66,7 @@ class Model:
         self.backend_phrase: Phrase = selection.reason
         """Why this backend serves, and not one before it."""
         self.backend_reason: str = str(selection.reason)
-        self._run = selection.backend.run
+        self._backend, self._ports = selection.backend, bundle.ports
         self._threads = threads
         self._library = bundle.library
         claimable = bundle.manifest.claimable
@@ -138,8 +138,7 @@ class Model:
         ]
 
     def _look(self, cutouts: Sequence[Cutout]) -> Outputs:
-        preprocessing = self.manifest.preprocessing
-        return self._run(np.stack([to_input(cutout, preprocessing) for cutout in cutouts]))
+        return look(self._backend, self._ports, self.manifest.preprocessing, cutouts)
 
     def _look_and_map(self, cutouts: Sequence[Cutout]) -> tuple[Outputs, Floats]:
         outputs, preprocessing = self._look(cutouts), self.manifest.preprocessing
@@ -151,13 +150,20 @@ class Model:
 
         A lone class is always certain, so there this is how familiar each input is.
         """
-        outputs = self._run(inputs)
+        outputs = self._backend.run(inputs)
         if len(self.manifest.classes) == 1:
             return np.asarray(1 / (1 + outputs.distance[:, None] ** 2), np.float32)
         return softmax(outputs.logits, self.manifest.temperature)
 
     def grad_cam(self, inputs: Pixels) -> Floats:
-        return self._run(inputs).grad_cam
+        return self._backend.run(inputs).grad_cam
+
+
+def look(
+    backend: Backend, ports: Ports, preprocessing: Preprocessing, cutouts: Sequence[Cutout]
+) -> Outputs:
+    outputs = backend.run(np.stack([to_input(cutout, preprocessing) for cutout in cutouts]))
+    return ports.in_their_light(outputs, cutouts)
 
 
 def _chunks(cutouts: Sequence[Cutout]) -> list[Sequence[Cutout]]:

@@ -7,7 +7,7 @@ all, which is what refers a herb that the library never saw.
 import io
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from herbx_vision.arrays import Floats
 from herbx_vision.model.class_reference import ClassReference
 from herbx_vision.model.outputs import HEAD, Outputs
+from herbx_vision.model.usual_light import UsualLight, backdrop
+from herbx_vision.photo.cutouts import Cutout
 
 ENCODER_OUTPUTS = ("logits", "grad_cam_pp", "grad_cam", "features")
 
@@ -27,6 +29,8 @@ class Library:
     head: Floats
     """(classes, features + 1)."""
     references: Sequence[ClassReference]
+    usual_light: Mapping[int, UsualLight] = field(default_factory=dict)
+    """By class, for those that have one."""
 
     output_names = ENCODER_OUTPUTS
 
@@ -42,11 +46,24 @@ class Library:
                 distance[here] = reference.distances(features[here])
         return Outputs(logits, grad_cam_pp, grad_cam, distance, features)
 
+    def in_their_light(self, outputs: Outputs, cutouts: Sequence[Cutout]) -> Outputs:
+        likeliest, distance = outputs.logits.argmax(axis=1), outputs.distance.copy()
+        for at in self.usual_light.keys() & set(likeliest.tolist()):
+            here = np.flatnonzero(likeliest == at)
+            around = np.stack([backdrop(cutouts[each]) for each in here])
+            distance[here] = self.usual_light[at].tightened(
+                distance[here], outputs.features[here], around
+            )
+        return outputs._replace(distance=distance)
+
     def to_bytes(self) -> bytes:
+        parts = {str(at): each.arrays() for at, each in enumerate(self.references)}
+        for at, light in self.usual_light.items():
+            parts[f"{at}-usual"] = light.arrays()
         arrays: dict[str, Any] = {
-            f"{at}/{each.name}": getattr(reference, each.name)
-            for at, reference in enumerate(self.references)
-            for each in fields(reference)
+            f"{part}/{name}": values
+            for part, held in parts.items()
+            for name, values in held.items()
         }
         np.savez(content := io.BytesIO(), head=self.head, **arrays)
         return content.getvalue()
@@ -55,12 +72,16 @@ class Library:
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], classes: int) -> "Library":
         """Raises `ValueError` or `KeyError` unless they fit each other and the classes."""
         head, by_class = arrays["head"], defaultdict[str, dict[str, NDArray[Any]]](dict)
-        if (head.dtype, head.ndim, head.shape[:1]) != (np.float32, 2, (classes,)):
+        if head.dtype != np.float32 or head.ndim != 2 or len(head) != classes:
             raise ValueError(f"library.npz: head {head.dtype}{head.shape}")
-        for name, values in arrays.items():
-            at, _, field = name.partition("/")
-            by_class[at][field] = values
+        for key, values in arrays.items():
+            part, _, name = key.partition("/")
+            by_class[part][name] = values
         features = head.shape[1] - 1
-        return cls(
-            head, [ClassReference.checked(by_class[str(n)], features) for n in range(classes)]
-        )
+        references = [ClassReference.checked(by_class[str(at)], features) for at in range(classes)]
+        usual_light = {
+            at: UsualLight.checked(by_class[f"{at}-usual"], features)
+            for at in range(classes)
+            if f"{at}-usual" in by_class
+        }
+        return cls(head, references, usual_light)

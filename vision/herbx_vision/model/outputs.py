@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from herbx_vision.arrays import Floats
+from herbx_vision.photo.cutouts import Cutout
 
 INPUT = "crops"
 """uint8, (specimens, size_px, size_px, channels)."""
@@ -45,6 +46,9 @@ class Ports(Protocol):
 
     def outputs(self, answers: Sequence[Floats]) -> Outputs: ...
 
+    def in_their_light(self, outputs: Outputs, cutouts: Sequence[Cutout]) -> Outputs:
+        """The outputs once the tray around each specimen, which no graph sees, is considered."""
+
 
 class WholeModel:
     """The ports of a graph of format 1, which holds all of its model."""
@@ -54,6 +58,9 @@ class WholeModel:
 
     def outputs(self, answers: Sequence[Floats]) -> Outputs:
         return Outputs(*answers)
+
+    def in_their_light(self, outputs: Outputs, cutouts: Sequence[Cutout]) -> Outputs:
+        return outputs
 
 
 WHOLE_MODEL = WholeModel()

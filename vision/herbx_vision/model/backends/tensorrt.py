@@ -51,7 +51,8 @@ def open_tensorrt(bundle: Bundle, cache_dir: Path, check: Callable[[Backend], No
     except (FileNotFoundError, BackendError):
         pass
     # A build takes minutes, so one that gave wrong answers is not repeated at every start.
-    rejected = path.with_suffix(".rejected")
+    # The mark is the bundle's own, since another head on the same encoder may pass.
+    rejected = engine_path(cache_dir, bundle.sha256, _probe()).with_suffix(".rejected")
     if rejected.exists():
         raise BackendError("tensorrt-engine-rejected", cause=rejected.read_text(), path=rejected)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,94 @@
+"""A class's references, and where they end, which depends on whether a look-alike is known.
+
+While the head knows no look-alike of a class, its reference is all that stands between one and
+`authentic`. So it is drawn tighter, and tighter again for the light in which it was photographed.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from herbx_protocol.verdicts import VerdictCounts
+from herbx_trainer.data.augmentation import is_same_camera
+from herbx_trainer.library import references
+from herbx_trainer.library.references import ANY_LIGHT, COLOUR, USUAL_LIGHT, Shape, limit_keeping
+from herbx_vision.arrays import Floats, Mask
+from herbx_vision.model.class_reference import ClassReference
+from herbx_vision.model.usual_light import UsualLight, shows_the_light
+
+KEPT_ALONE, KEPT_BESIDE_LOOK_ALIKE, KEPT_BY_COLOUR = 0.93, 0.97, 0.98
+"""The share of a class's own pieces, cross-fitted, that its reference takes in."""
+_LOOK_ALIKE_INSIDE, _LOOK_ALIKE_PIECES = 0.2, 50
+
+
+class Own(NamedTuple):
+    """A class's training pieces."""
+
+    views: Floats
+    """(pieces, views, width)."""
+    backdrops: Floats
+    chances: NDArray[np.float64]
+    folds: NDArray[np.int64]
+    fair: Mask
+    """Those that may set a limit."""
+
+
+class Others(NamedTuple):
+    """Some pieces of every class, as they lay."""
+
+    features: Floats
+    backdrops: Floats
+
+
+class Guard(NamedTuple):
+    reference: ClassReference
+    usual_light: UsualLight | None
+    unseen: dict[str, VerdictCounts]
+    """As in `Claim`. The head has seen every rival, so it is given no credit here."""
+
+
+def guard(own: Own, others: Others, rivals: Mapping[str, Mask], seed: int) -> Guard:
+    """`rivals` picks each other class's pieces out of `others`."""
+    reference, genuine = _fitted(own, own.views, ANY_LIGHT, seed)
+    distances = reference.distances(others.features)
+    loose, tight = (limit_keeping(genuine, kept) for kept in (KEPT_BESIDE_LOOK_ALIKE, KEPT_ALONE))
+    look_alikes = {
+        name
+        for name, its in rivals.items()
+        if its.sum() >= _LOOK_ALIKE_PIECES
+        and np.mean(distances[its] <= loose) >= _LOOK_ALIKE_INSIDE
+    }
+    alone, light = distances / tight, None
+    if len(look_alikes) < 2 and (light := _usual_light(own, seed)):
+        alone = light.tightened(alone, *others)
+    unseen = {}
+    for name, its in rivals.items():
+        inside = int(np.sum((distances / loose if look_alikes - {name} else alone)[its] <= 1))
+        unseen[name] = VerdictCounts(authentic=inside, refer=int(its.sum()) - inside)
+    if look_alikes:
+        return Guard(_ending_at(reference, loose), None, unseen)
+    return Guard(_ending_at(reference, tight), light, unseen)
+
+
+def _usual_light(own: Own, seed: int) -> UsualLight | None:
+    if (telling := shows_the_light(own.backdrops)).mean() < 0.5:
+        return None
+    same = [view for view in range(own.views.shape[1]) if is_same_camera(view)]
+    look, colour = (
+        _ending_at(reference, limit_keeping(genuine, kept))
+        for shape, kept in ((USUAL_LIGHT, KEPT_ALONE), (COLOUR, KEPT_BY_COLOUR))
+        for reference, genuine in [_fitted(own, own.views[:, same], shape, seed)]
+    )
+    return UsualLight(references.typical_backdrops(own.backdrops[telling], seed), look, colour)
+
+
+def _fitted(own: Own, views: Floats, shape: Shape, seed: int) -> tuple[ClassReference, Floats]:
+    genuine = references.unseen_distances(views, own.chances, own.folds, shape, seed)
+    return references.fit_reference(views, own.chances, shape, seed), genuine[own.fair]
+
+
+def _ending_at(reference: ClassReference, limit: float) -> ClassReference:
+    return replace(reference, limit=np.array(limit, np.float32))
