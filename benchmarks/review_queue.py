@@ -38,7 +38,7 @@ from herbx_vision.synthetic.camera import SimulatedCamera
 from tests.support import records
 from tests.support.cloud import admit
 
-LABELS, RUNS, STEPS, HOME_SEEDS, FIELD_SEEDS, PER_TRAY = 30, 3, 170, 160, 640, 20
+LABELS, RUNS, HOME_SEEDS, FIELD_SEEDS, PER_TRAY = 30, 3, 160, 640, 20
 SITE = SimulatedCamera(
     (1.2, 0.95, 0.6), gamma=1.4, blur_px=1.3, noise=7, jpeg_quality=45, scale=0.6
 )

@@ -13,6 +13,7 @@ from herbx_cloud.labelling.pool.freezing import stored_splits
 from herbx_cloud.labelling.pool.pools import Pool
 from herbx_cloud.lots import report as lot_report
 from herbx_cloud.lots import search
+from herbx_cloud.release.corrections import Doubts
 from herbx_edge.capture.camera import Camera
 from herbx_edge.capture.frames import Frames
 from herbx_edge.home import AgentHome
@@ -51,7 +52,7 @@ def of_records(store):
 
 
 def of_cloud(cloud, snapshot_sha256):
-    store, registry, pool = cloud.store, cloud.registry, Pool.open(cloud.store)
+    store, registry, pool = cloud.store, cloud.registry, Pool.open(cloud.store, "red")
     snapshot, published = Snapshot.open(store.objects, snapshot_sha256), registry.published()
     specimens = list(listing.list_specimens(pool))
     content = {
@@ -71,6 +72,17 @@ def of_cloud(cloud, snapshot_sha256):
         "plan": published.plan,
         "rollouts": published.tracks,
         "accounts": accounts.list_accounts(store),
+    }
+    return _plain(content)
+
+
+def of_library(cloud, snapshot_sha256):
+    pool, version = Pool.open(cloud.store, "herbs"), cloud.registry.version("herbs")
+    snapshot = Snapshot.open(cloud.store.objects, snapshot_sha256)
+    content = {
+        "pool": [pool.classes, pool.authentic, pool.names.today("lime")],
+        "snapshot": [snapshot.authentic, *(each[:-1] for each in snapshot.examples)],
+        "mistakes": Doubts.open(cloud.store.objects, version.sha256),
     }
     return _plain(content)
 

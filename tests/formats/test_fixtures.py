@@ -106,6 +106,22 @@ def test_the_bundle_gives_the_same_verdicts(stored, tmp_path):
             assert (differences > 2).mean() < 0.005, fields  # Processors round differently.
 
 
+@pytest.mark.parametrize("stored", FIXTURES[1:], ids=lambda path: path.name, indirect=True)
+def test_the_library_opens_whole_and_gives_the_same_verdicts(stored, tmp_path):
+    expected, cloud = stored.expected["library"], Cloud.open(stored.home)
+    assert_holds(contents.of_library(cloud, expected["snapshot"]), expected["holds"])
+    judged = TrayRecord(**expected["judged tray"])
+    model = Model.load(Bundle.open(stored.folder / "herbs.herbx"), tmp_path, "onnxruntime-cpu")
+    crops = [read_crop(cloud.store, judged.id, n) for n in range(len(judged.specimens))]
+    found, _ = model.claiming(judged.model.claim).classify(
+        list(map(decode_cutout, crops)), [each.box for each in judged.specimens]
+    )
+    assert ("yellow", "unfamiliar") in {(each.label, each.reason) for each in found}
+    for now, then in zip(found, judged.specimens, strict=True):
+        assert (now.verdict, now.reason, now.label) == (then.verdict, then.reason, then.label)
+        assert now.unfamiliarity == pytest.approx(then.unfamiliarity, abs=0.2)  # After JPEG.
+
+
 def test_a_users_recipe_means_the_same(stored):
     recipe = Recipe.load(str(stored.folder / "recipe.toml"))
     assert_holds(recipe.model_dump(mode="json"), stored.expected["recipe"])

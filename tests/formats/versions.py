@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from herbx_cloud.release.corrections import Doubts
 from herbx_edge.capture import frames
 from herbx_edge.inspection import inspectors, lot_store
 from herbx_edge.updates.slots import SlotState
@@ -14,6 +15,7 @@ from scripts.reference.schemas import MESSAGES
 
 SHAPES = {name: shape for name, shape in MESSAGES.items() if name != "token"} | {
     "model slots": SlotState,
+    "mistakes": Doubts,
     "pins": inspectors._Saved,
     "calibration": frames._Saved,
 }

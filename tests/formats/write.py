@@ -45,6 +45,7 @@ from herbx_vision.model.inputs import to_input
 from herbx_vision.photo.cutouts import decode_cutout
 from tests.formats import contents
 from tests.formats.contents import INSPECTOR, PASSPHRASE, PASSWORD, PIN
+from tests.formats.library import live_with_a_library
 from tests.formats.versions import VERSIONS
 from tests.support import bundles, records
 from tests.support.agents import agent_process, drain, jpeg, versions
@@ -106,6 +107,7 @@ def _live(kept, scratch):
         _post(agent, f"/lots/{open_lot}/trays?sack=1", photo)
         _post(agent, "/trays", jpeg(tray(1, 1, seed=10)))
     _label(cloud, first)
+    library = live_with_a_library(cloud, kept, scratch)
     watch.step(cloud.store)
     membership.revoke(cloud.store, admit(cloud.store, "Busan"), "stolen")
     secrets = {
@@ -127,11 +129,12 @@ def _live(kept, scratch):
         "judged tray": first,
         "open lot": open_lot,
         "preprocessings": [each.model_dump() for each in PREPROCESSINGS],
+        "library": library,
         "recipe": Recipe.load(str(recipe)).model_dump(mode="json"),
         "cloud": contents.of_cloud(cloud, snapshot.sha256),
         "station": contents.of_station(home),
     }
-    status = expected["cloud"]["devices"][-1]["status"]
+    [status] = filter(None, (each["status"] for each in expected["cloud"]["devices"]))
     messages = {"plan": cloud.registry.file(PLAN_TARGET), "status": json.dumps(status).encode()}
     cloud.store.close()
     expected["drained"] = _carry_by_stick(kept, scratch)

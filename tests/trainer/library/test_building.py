@@ -80,7 +80,7 @@ def test_another_shade_is_excused_only_if_the_tray_changed_with_it(cache, tmp_pa
 
     def passed(tinted):
         cutouts = [seeds.cutout(at) for at in range(20)]
-        lit = [np.where(tinted(e), e.rgb * [0.7, 0.85, 1], e.rgb).astype(np.uint8) for e in cutouts]
+        lit = [np.where(tinted(e), e.rgb * [0.6, 0.8, 1], e.rgb).astype(np.uint8) for e in cutouts]
         shaded = [replace(each, rgb=rgb) for each, rgb in zip(cutouts, lit, strict=True)]
         said, _ = model.classify(shaded, [each.box for each in seeds.examples[:20]])
         return [each.verdict for each in said].count("authentic")
