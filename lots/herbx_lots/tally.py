@@ -103,6 +103,9 @@ def decided(
         more_sacks = max(0, lot.sacks_to_sample - len(by_sack) + len(thin))
         closed = lot.closed_at is not None
         decision = decide(tally, lot.rates, lot.limit, more_sacks, closed, lot.screening)
+        if lot.abandoned:
+            unknown = {"outcome": "inconclusive", "share": None, "low": 0.0, "high": 1.0}
+            decision = decision.model_copy(update=unknown)
         changes[way] = decision.model_copy(update={"thin_sacks": tuple(thin)})
     return lot.model_copy(update={"decision": changes["unaided"]} | changes)
 

@@ -177,6 +177,8 @@ class LotRecord(LotDetails, Versioned):
     """The bundle's rates were measured on seeds of its training lots, so they are optimistic."""
     screening: bool = False
     """The claim's error rates are not known, so the lot cannot pass. No check changes that."""
+    abandoned: bool = False
+    """Closed while no model could judge it. It is inconclusive, whatever its trays had shown."""
     rivals: tuple[Name, ...] = ()
     """The model's other classes. Empty too in a lot that an earlier release opened."""
     check: StationCheck | None = None

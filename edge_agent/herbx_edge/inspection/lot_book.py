@@ -103,11 +103,13 @@ class LotBook:
             recognised = elsewhere + self.store.recognised_on(lot.id, trays)
             return _sendable(self._save(lot, recognised, amendments=(*lot.amendments, *amendments)))
 
-    def close(self, lot_id: str, inspector: str) -> LotRecord:
+    def close(self, lot_id: str, inspector: str, abandoned: bool = False) -> LotRecord:
         """End sampling. A lot that has neither passed nor failed becomes inconclusive."""
         with self._changing():
             lot = _still_open(self.store.lot(lot_id))
-            return self._save(lot, closed_at=self._clock(), closed_by=inspector)
+            return self._save(
+                lot, closed_at=self._clock(), closed_by=inspector, abandoned=abandoned
+            )
 
     def rejudge(self, lot_id: str, model: Model, ref: ModelRef) -> LotRecord:
         """Move an open lot to another model, which judges every stored seed. Amendments stand."""
@@ -115,7 +117,7 @@ class LotBook:
             lot = _still_open(self.store.lot(lot_id))
             if lot.model.sha256 == ref.sha256:  # Another thread was first.
                 return lot
-            ref, _ = covering(lot.model.claim or lot.claim, [(ref, model.manifest)])
+            ref, _ = covering(self.claim_for(lot, ref.name), [(ref, model.manifest)])
             model = model.claiming(ref.claim)
             for number, tray in enumerate(self._evidence(lot), 1):
                 cutouts = [decode_cutout(crop) for crop in tray.crops]
@@ -129,6 +131,16 @@ class LotBook:
                 earlier_models=(*lot.earlier_models, lot.model),
                 check=self._finished_check(ref),
             )
+
+    def claim_for(self, lot: LotRecord, model_name: str | None) -> str:
+        """What to ask a model of that name. Another model knows the lot's class, not its model."""
+        with self.store.held():  # Another thread may be judging the trays again.
+            lot = self.store.lot(lot.id)
+            if lot.model.claim or model_name == lot.model.name or not lot.trays:
+                return lot.model.claim or lot.claim
+            seeds = self.store.seeds(lot.id, 1)
+        own = {name for seed in seeds for name in seed.prediction.probabilities} - set(lot.rivals)
+        return own.pop() if len(own) == 1 else lot.claim
 
     def seeds(self, lot: LotRecord, refs: Sequence[SeedRef]) -> list[LotSeed]:
         """Each once. Raises `NotFoundError` for one that the lot lacks."""

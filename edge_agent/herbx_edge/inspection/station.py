@@ -176,7 +176,19 @@ class Station:
             installed = self._successor(lot)
             return self.lots.rejudge(lot_id, installed.model, installed.ref)
         except HerbxError as error:
-            raise UnavailableError("lot-model-withdrawn", lot=lot.reference, cause=error) from error
+            raise UnavailableError(
+                "lot-model-withdrawn", lot=lot.reference, id=lot.id, cause=error
+            ) from error
+
+    def abandon(self, lot_id: str, inspector: str) -> LotRecord:
+        """Close, as inconclusive, a lot that no model can judge. No other result is set aside."""
+        try:
+            lot = self.lot(lot_id)
+        except UnavailableError:
+            return self.lots.close(lot_id, inspector, abandoned=True)
+        if lot.closed_at:
+            raise RefusedError("lot-closed", lot=lot.reference)
+        raise RefusedError("lot-can-be-judged", lot=lot.reference)
 
     def rejudge_lots(self) -> None:
         """Move every open lot off a withdrawn model, where another can take it."""
@@ -229,14 +241,15 @@ class Station:
         return installed and installed.claiming(ref.claim)
 
     def _successor(self, lot: LotRecord) -> Installed:
-        """Its model's serving version or, if that has dropped the claim, another model with it."""
-        claim = lot.model.claim or lot.claim
+        """Its model's serving version or else, unless that is only late, another with the claim."""
+        name = lot.model.name
         try:
-            return self.model_for(claim, lot.model.name)
+            return self.model_for(self.lots.claim_for(lot, name), name)
         except RefusedError:
-            if lot.model.name not in self.models.serving():
+            recalled = lot.model.sha256 in self.models.status().recalled
+            if not recalled and name not in self.models.serving():
                 raise
-        return self.model_for(claim)
+        return self.model_for(self.lots.claim_for(lot, None))
 
     def _for_upload(self, frame: Frame) -> bytes | None:
         if self.outbox.settings.crops_only:

@@ -175,6 +175,12 @@ def amend_lot(agent: TheAgent, lot_id: str, review: SignedReview) -> LotRecord:
     return agent.station.lots.amend(agent.station.lot(lot_id).id, review)
 
 
+@router.post("/lots/{lot_id}/abandon")
+def abandon_lot(agent: TheAgent, lot_id: str, closing: Closing) -> LotRecord:
+    """Close, as inconclusive, a lot whose model was withdrawn and that no other can judge."""
+    return agent.station.abandon(lot_id, closing.inspector)
+
+
 @router.post("/lots/{lot_id}/close")
 def close_lot(agent: TheAgent, lot_id: str, closing: Closing) -> LotRecord:
     return agent.station.lots.close(agent.station.lot(lot_id).id, closing.inspector)

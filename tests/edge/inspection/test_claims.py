@@ -174,6 +174,38 @@ def test_after_a_recall_a_lot_is_judged_for_its_own_claim_or_not_at_all(home, st
     assert (lot["decision"]["tally"]["authentic"], lot["screening"]) == (9, False)
 
 
+def recall(api, bundle, *kept):
+    approvals = [Approval(**dict(each)) for each in kept]
+    api.app.state.agent.station.models.approve(approvals, [bundle.sha256])
+
+
+def test_a_lot_that_was_opened_by_a_models_name_moves_to_a_library(home, start):
+    install(home / "models", MODELS["old"])
+    library = install(home / "models", LIBRARY)
+    lot = open_lot(api := start(), "old")
+    add(api, lot, tray(9, 2))
+    recall(api, MODELS["old"], library)
+    moved = ok(api.get(f"/lots/{lot}"))
+    assert (moved["model"]["name"], moved["model"]["claim"]) == ("herbs", "red")
+    assert moved["recognised"] == {"green": 2}
+
+
+def test_a_lot_that_no_model_can_judge_ends_only_as_inconclusive(api):
+    lot, signed = open_lot(api, "green"), {"inspector": "Kim"}
+    assert add(api, lot, tray(1, 79))["decision"]["outcome"] == "pass"
+    assert api.post(f"/lots/{lot}/abandon", json=signed).json()["code"] == "lot-can-be-judged"
+    recall(api, LIBRARY)
+    assert api.post(f"/lots/{lot}/close", json=signed).json()["code"] == "lot-model-withdrawn"
+    page = api.get(f"/screen/lots/{lot}", headers={"Accept": "text/html"}).text
+    assert re.search(f'id="abandon-lot".*data-lot="{lot}"', page)
+    closed = ok(api.post(f"/lots/{lot}/abandon", json=signed))
+    review = {"seeds": ok(api.get(f"/lots/{lot}/pending")), "finding": "authentic", "pin": "2468"}
+    amended = ok(api.post(f"/lots/{lot}/amendments", json=review | signed | {"reason": "Seen"}))
+    assert [each["decision"]["outcome"] for each in (closed, amended)] == ["inconclusive"] * 2
+    assert api.post(f"/lots/{lot}/abandon", json=signed).status_code == 422
+    assert api.get(f"/lots/{lot}/report").is_success
+
+
 def test_a_candidate_is_compared_only_on_claims_that_it_has(home, start):
     install(home / "models", WITHOUT_YELLOW, 2)
     install(home / "models", LIBRARY)

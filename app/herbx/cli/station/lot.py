@@ -159,7 +159,7 @@ def explain(
         typer.Option(help="grad-cam++, grad-cam, occlusion, lime, rgb, grey, edge or references."),
     ] = "grad-cam++",
 ) -> None:
-    """Draw where on a seed the model looked."""
+    """Draw where on a piece the model looked, or the reference pieces nearest to it."""
     url = _url(lot) + "/seeds/{tray}/{seed}".format(**_seed(seed))
     out.write_bytes(_agent().request("GET", url, params={"view": view}).content)
 
@@ -168,6 +168,12 @@ def explain(
 def close(lot: Lot, inspector: Inspector, as_json: JsonFlag = False) -> None:
     """Close a lot to further trays. If unsettled, it becomes inconclusive."""
     _print_lot(_ask("POST", f"{_url(lot)}/close", json={"inspector": inspector}), as_json)
+
+
+@app.command()
+def abandon(lot: Lot, inspector: Inspector, as_json: JsonFlag = False) -> None:
+    """Close, as inconclusive, a lot whose model was withdrawn and that no other can judge."""
+    _print_lot(_ask("POST", f"{_url(lot)}/abandon", json={"inspector": inspector}), as_json)
 
 
 @app.command()

@@ -63,6 +63,10 @@ const forms = {
     await ask(`/checks?${new URLSearchParams({ claim, model })}`, { method: "DELETE" });
     return "/screen/checks";
   },
+  async "abandon-lot"(fields, { lot }) {
+    await post(`/lots/${lot}/abandon`, fields);
+    return `/screen/lots/${lot}`;
+  },
   async "close-lot"(fields, { lot }) {
     await post(`/lots/${lot}/close`, fields);
     return `/screen/lots/${lot}`;
