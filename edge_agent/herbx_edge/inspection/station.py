@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -26,6 +27,7 @@ from herbx_edge.inspection.lot_store import NotFoundError
 from herbx_edge.inspection.metrics import TrayMetrics
 from herbx_edge.updates.serving import Installed, Models
 from herbx_edge.uplink.outbox import Outbox
+from herbx_lots.report import Report
 from herbx_lots.report.evidence import Evidence, tray_picture
 from herbx_protocol.lots import LotDetails, LotRecord, SeedRef, StationCheck
 from herbx_protocol.message import Message
@@ -37,7 +39,7 @@ from herbx_vision.model.backends import BackendError
 from herbx_vision.model.explain import View, explain
 from herbx_vision.model.inference import Inspection, Neighbours
 from herbx_vision.photo.conditions import measure
-from herbx_vision.photo.cutouts import decode_cutout, encode_cutout, window
+from herbx_vision.photo.cutouts import Cutout, decode_cutout, encode_cutout, window
 from herbx_vision.photo.reading import frame_for_upload
 
 NO_MODEL = phrase("station-has-no-model")
@@ -189,6 +191,19 @@ class Station:
         if lot.closed_at:
             raise RefusedError("lot-closed", lot=lot.reference)
         raise RefusedError("lot-can-be-judged", lot=lot.reference)
+
+    def report(self, lot_id: str, device: str) -> Report:
+        """It shows reference pieces while the lot's library is installed."""
+        made = self.lots.report(self.lot(lot_id).id, device)
+        installed = self._installed(made.lot.model)
+
+        def neighbours(cutout: Cutout, count: int) -> list[Neighbours]:
+            with suppress(BackendError):  # A piece that the model fails on costs no report.
+                return installed.model.neighbours(cutout, count) if installed else []
+            return []
+
+        recalled = made.lot.model.sha256 in self.models.status().recalled
+        return replace(made, recalled=recalled, neighbours=neighbours)
 
     def rejudge_lots(self) -> None:
         """Move every open lot off a withdrawn model, where another can take it."""

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from dataclasses import replace
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
@@ -196,9 +195,7 @@ def report(
 ) -> Response:
     """In the reader's language, unless `language` names one."""
     device = f"{agent.identity.site} ({agent.identity.device_id})"
-    made = agent.station.lots.report(agent.station.lot(lot_id).id, device)
-    recalled = made.lot.model.sha256 in agent.station.models.status().recalled
-    content = replace(made, recalled=recalled).render(form, language or language_of(request))
+    content = agent.station.report(lot_id, device).render(form, language or language_of(request))
     return Response(content, media_type=MEDIA_TYPES[form])
 
 

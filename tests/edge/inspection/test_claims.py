@@ -227,3 +227,11 @@ def test_references_are_shown_only_beside_a_doubted_piece(api):
         page = api.get(f"/screen/trays/{made['id']}/seeds/{number}").text
         shown = re.findall(r"A reference piece of (\w+)", page)
         assert shown == ([] if each["verdict"] == "authentic" else ["green", "red"])
+
+
+def test_a_stations_report_shows_the_references_while_their_library_is_there(api):
+    add(api, lot := open_lot(api, "green"), tray(2, 9))
+    ok(api.post(f"/lots/{lot}/close", json={"inspector": "Kim"}))
+    assert api.get(f"/lots/{lot}/report").text.count('<div class="references">') == 2
+    recall(api, LIBRARY)
+    assert '<div class="references">' not in api.get(f"/lots/{lot}/report").text
