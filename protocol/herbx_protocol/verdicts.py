@@ -1,7 +1,7 @@
 """What a model says of one specimen, and how often it has been right."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeInt, model_validator
@@ -58,6 +58,10 @@ class VerdictCounts(Message):
     counterfeit: NonNegativeInt = 0
     refer: NonNegativeInt = 0
 
+    @classmethod
+    def summed(cls, counts: Iterable["VerdictCounts"]) -> "VerdictCounts":
+        return cls(**sum((Counter(dict(each)) for each in counts), Counter[str]()))
+
     @property
     def total(self) -> int:
         return self.authentic + self.counterfeit + self.refer
@@ -82,6 +86,15 @@ class ErrorCounts(Message):
             of_authentic=VerdictCounts(**by_class.pop(claim, Counter())),
             of_counterfeit=VerdictCounts(**fakes),
             by_rival={name: VerdictCounts(**by_class[name]) for name in sorted(by_class)},
+        )
+
+    @classmethod
+    def summed(cls, counts: Iterable["ErrorCounts"]) -> "ErrorCounts":
+        """Over several claims, whose rivals are not kept apart."""
+        every = list(counts)
+        return cls(
+            of_authentic=VerdictCounts.summed(each.of_authentic for each in every),
+            of_counterfeit=VerdictCounts.summed(each.of_counterfeit for each in every),
         )
 
     @property

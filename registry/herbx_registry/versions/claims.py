@@ -44,10 +44,6 @@ class ClaimSummary(Message):
         tried = (each for each in self.rivals if each.unseen.total)
         return max(tried, key=lambda each: each.unseen.rate, default=None)
 
-    @property
-    def not_measured(self) -> list[str]:
-        return [each.name for each in self.rivals if not each.rated]
-
 
 class ClaimChanges(Message):
     """What an operator should know before approving, in the pool's present names."""

@@ -117,8 +117,9 @@ def _gate(
     return Gate(name=name, phrases=phrases, details=details, **texts)
 
 
-def _unrated(name: str) -> Gate:
-    return Gate(name=name, candidate=_UNRATED, phrases={"candidate": phrase("gate-unrated")})
+def _unrated(name: str, notes: Sequence[Phrase] = ()) -> Gate:
+    phrases: dict[Part, Phrase] = {"candidate": phrase("gate-unrated")}
+    return Gate(name=name, candidate=_UNRATED, phrases=phrases, details=tuple(notes))
 
 
 def _percent(share: float) -> Phrase:
@@ -241,7 +242,10 @@ def _enough_data(figures: Figures, limits: GateSettings) -> Gate:
 
 
 def _claims_supported(figures: Figures, limits: GateSettings) -> Gate:
-    """A screening claim promises no error rate, so it needs no test piece."""
+    """A screening claim promises no error rate, so it needs no test piece.
+
+    A rival's few pieces give it no rate, but can still show that it passes far too often.
+    """
     measured = {name: each for name, each in figures.claims.items() if not each.screening}
     faults = []
     for name, claim in measured.items():
@@ -256,11 +260,17 @@ def _claims_supported(figures: Figures, limits: GateSettings) -> Gate:
         for rival, its in each.counts.by_rival.items()
         if its.total < MIN_RATED
     }
+    far_over = over_limit(few, max(limits.max_missed, limits.max_group_error), MIN_RATED)
+    limit = _percent(limits.max_missed)
+    faults += [
+        phrase("gate-claim-over-limit", figure=where.naming(few[where], {}), limit=limit)
+        for where in sorted(far_over, key=lambda where: -few[where].wrong)
+    ]
     rivals = some_of(sorted({where.rival for where in few}), 12)
     notes = [phrase("gate-rivals-unrated", rivals=rivals, least=MIN_RATED)] + [
         phrase("gate-unrated-misses", figure=where.naming(few[where], {}))
         for where in sorted(few, key=lambda where: -few[where].wrong)[:_MOST_DETAILS]
-        if few[where].wrong
+        if few[where].wrong and where not in far_over
     ]
     seen = phrase(
         "gate-claims-same-lot" if figures.same_lot else "gate-claims",
@@ -295,7 +305,7 @@ def _audit(candidate: Figures, serving: Figures | None) -> Gate:
         return phrase("gate-flags", count=len(figures.audit_flags))
 
     if candidate.library and not candidate.audited:
-        return _unrated("audit")
+        return _unrated("audit", candidate.audit_confounds)
     flags = candidate.audit_flag_phrases or tuple(map(verbatim, candidate.audit_flags))
     faults = flags if candidate.library or not flags else [phrase("listed", items=flags)]
     before = count(serving) if serving else None

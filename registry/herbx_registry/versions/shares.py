@@ -5,12 +5,11 @@ more figures of a kind there are, the further one must be over to count (Bonferr
 figure that stands alone, on enough pieces, is taken as it is.
 """
 
-import math
 from collections import Counter
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import NamedTuple
 
+from herbx_base.chance import chance_of_at_least
 from herbx_base.phrases import Phrase, phrase
 from herbx_protocol.verdicts import ErrorCounts, Rate
 
@@ -102,8 +101,8 @@ def over_limit(shares: Shares, limit: float, enough: int) -> list[Where]:
 
     def is_over(share: Share, figures: int) -> bool:
         if share.total < enough:
-            return _at_least(*share, limit) * figures < RISK
-        return _at_least(*share, limit * GOOD) * (figures - 1) < RISK
+            return chance_of_at_least(*share, limit) * figures < RISK
+        return chance_of_at_least(*share, limit * GOOD) * (figures - 1) < RISK
 
     return [w for w, each in shares.items() if each.rate > limit and is_over(each, alike[w.kind])]
 
@@ -117,7 +116,7 @@ def worse(new: Shares, old: Shares, margin: float, enough: int) -> list[Where]:
         if ours.rate <= theirs.rate + margin:
             return False
         even = ours.total / (ours.total + theirs.total)
-        chance = _at_least(ours.wrong, ours.wrong + theirs.wrong, even)
+        chance = chance_of_at_least(ours.wrong, ours.wrong + theirs.wrong, even)
         return chance * (figures if ours.total < enough else figures - 1) < RISK
 
     return [where for where in both if is_worse(new[where], old[where], alike[where.kind])]
@@ -125,21 +124,3 @@ def worse(new: Shares, old: Shares, margin: float, enough: int) -> list[Where]:
 
 def _sum(shares: list[Share]) -> Share:
     return Share(sum(each.wrong for each in shares), sum(each.total for each in shares))
-
-
-@lru_cache(maxsize=4096)
-def _at_least(wrong: int, total: int, rate: float) -> float:
-    """The chance of so many errors or more, at a true rate below 1."""
-    if rate == 0:
-        return 0.0
-    ways = math.lgamma(total + 1)
-    return sum(
-        math.exp(
-            ways
-            - math.lgamma(count + 1)
-            - math.lgamma(total - count + 1)
-            + count * math.log(rate)
-            + (total - count) * math.log1p(-rate)
-        )
-        for count in range(wrong, total + 1)
-    )

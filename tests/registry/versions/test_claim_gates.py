@@ -89,14 +89,25 @@ def test_a_small_sample_blocks_only_on_its_confidence_bound(each, missed, blocks
     assert ("missed counterfeits" in faults(candidate)) == blocks
 
 
-def test_a_rival_with_too_few_pieces_is_named_and_blocks_nothing():
-    candidate = library(
-        missed={("herb 0", "herb 2"): 19}, sizes={"herb 2": 19}, screening=["herb 2"]
-    )
+def with_a_rare_rival(missed, pieces):
+    missed, sizes = {("herb 0", "herb 2"): missed}, {"herb 2": pieces}
+    return library(missed=missed, sizes=sizes, screening=["herb 2"])
+
+
+@pytest.mark.parametrize(
+    ("missed", "pieces", "blocks"), [(19, 19, 1), (8, 19, 1), (4, 4, 1), (2, 4, 0), (1, 1, 0)]
+)
+def test_a_rival_with_too_few_pieces_blocks_only_on_a_plain_failure(missed, pieces, blocks):
+    fault = faults(with_a_rare_rival(missed, pieces)).get("test data", "")
+    assert (f"({missed} of {pieces}) of herb 2 as herb 0 is over" in fault) == blocks
+
+
+def test_a_rival_with_too_few_pieces_is_named():
+    candidate = with_a_rare_rival(3, 19)
     assert faults(candidate) == {}
     unrated, passed = map(str, check_gates(candidate, None, GateSettings())[0].details)
     assert unrated == "not measured, with fewer than 20 test pieces: herb 2"
-    assert "(19 of 19) of herb 2 as herb 0" in passed
+    assert "(3 of 19) of herb 2 as herb 0" in passed
 
 
 def test_only_a_claim_that_is_offered_as_measured_needs_test_data():

@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from herbx_base.chance import chance_of_at_least
 from herbx_base.errors import RefusedError
 from herbx_base.phrases import Phrase, phrase, some_of
 from herbx_base.threads import across_cores
@@ -165,7 +166,7 @@ class _Trials:
                 {self.before[at].verdict, new.verdict} == {"authentic", "counterfeit"}
                 for at, new in zip(picks, after, strict=True)
             )
-            chance = _chance_of_at_least(flips, len(picks), _MAX_FLIPPED)
+            chance = chance_of_at_least(flips, len(picks), _MAX_FLIPPED)
             too_many = len(picks) >= MIN_RATED and chance < _RISK / len(SHIFTS) / len(_STAGES)
             if too_many or flips <= _MAX_FLIPPED * len(picks):
                 break
@@ -186,10 +187,6 @@ class _Trials:
             judged = judge_each(self._model, read(self._model, shifted), claims)
             after.update(zip(some, judged, strict=True))
         return [after[at] for at in picks]
-
-
-def _chance_of_at_least(hits: int, trials: int, rate: float) -> float:
-    return 1 - sum(math.comb(trials, n) * rate**n * (1 - rate) ** (trials - n) for n in range(hits))
 
 
 def _halves(right: NDArray[np.bool_], areas: NDArray[np.float64]) -> dict[str, NDArray[np.bool_]]:

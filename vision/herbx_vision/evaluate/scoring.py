@@ -3,10 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from herbx_protocol.manifest import Scores, Thresholds
-from herbx_protocol.verdicts import ErrorCounts, Prediction, VerdictCounts
+from herbx_protocol.verdicts import ErrorCounts, Prediction
 from herbx_vision.model.verdicts import Reading, judge, verdict_of
 
 
@@ -45,9 +43,8 @@ def scores_of(
     counts, *others = by_claim.values()
     referred = counts.rate("referred")
     if others:
-        genuine = _summed([each.of_authentic for each in by_claim.values()])
-        fakes = _summed([each.of_counterfeit for each in by_claim.values()])
-        counts = ErrorCounts(of_authentic=genuine, of_counterfeit=fakes)
+        counts = ErrorCounts.summed(by_claim.values())
+        genuine = counts.of_authentic
         referred = genuine.refer / genuine.total if genuine.total else None
     missed = (each.rate("missed") for each in by_claim.values())
     return Scores(
@@ -62,8 +59,3 @@ def scores_of(
         false_alarms=counts.rate("false_alarms"),
         referred=referred,
     )
-
-
-def _summed(counts: Sequence[VerdictCounts]) -> VerdictCounts:
-    sums = np.sum([(each.authentic, each.counterfeit, each.refer) for each in counts], axis=0)
-    return VerdictCounts(authentic=sums[0], counterfeit=sums[1], refer=sums[2])
