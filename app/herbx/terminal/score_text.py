@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 from herbx.terminal.streams import percent, print_table, stdout
 
 if TYPE_CHECKING:
+    from herbx_base.phrases import Phrase
     from herbx_protocol.manifest import Manifest, Scores
-    from herbx_protocol.verdicts import ErrorCounts, VerdictCounts
+    from herbx_protocol.verdicts import ErrorCounts
     from herbx_vision.evaluate.audit import Audit
     from herbx_vision.evaluate.mistakes import Mistake
 
@@ -43,6 +44,8 @@ def print_confusion(scores: "Scores") -> None:
 
 def print_claims(by_claim: Mapping[str, "ErrorCounts"]) -> None:
     """Of several claims, a rival has a row only where some of it was called authentic."""
+    from herbx_protocol.verdicts import VerdictCounts
+
     rows: list[tuple[object, ...]] = []
     for claim, counts in by_claim.items():
         kinds = {claim: counts.of_authentic} if counts.of_authentic.total else {}
@@ -52,17 +55,12 @@ def print_claims(by_claim: Mapping[str, "ErrorCounts"]) -> None:
         kinds |= {name: of for name, of in rivals if of.authentic or len(by_claim) == 1}
         if rest := {name: of for name, of in rivals if name not in kinds}:
             together = ", ".join(rest) if len(rest) <= 2 else f"{len(rest)} other classes"
-            kinds[together] = _summed([*rest.values()])
+            kinds[together] = VerdictCounts.summed(rest.values())
         rows += [
             (claim, name, of.total, of.authentic, of.counterfeit, of.refer)
             for name, of in kinds.items()
         ]
     print_table(("Claim", "Truly", "Pieces", "Authentic", "Counterfeit", "Referred"), rows)
-
-
-def _summed(counts: Sequence["VerdictCounts"]) -> "VerdictCounts":
-    sums = {name: sum(getattr(each, name) for each in counts) for name, _ in counts[0]}
-    return counts[0].model_copy(update=sums)
 
 
 def print_mistakes(mistakes: Sequence["Mistake"]) -> None:
@@ -95,9 +93,13 @@ def print_audit(audit: "Audit") -> None:
     print_flags(audit)
 
 
-def print_flags(audit: "Audit") -> None:
-    for confound in audit.confounds:
+def print_confounds(confounds: Sequence["Phrase"]) -> None:
+    for confound in confounds:
         stdout.print(f"Warning, {confound}.")
+
+
+def print_flags(audit: "Audit") -> None:
+    print_confounds(audit.confounds)
     for flag in audit.flags:
         stdout.print(f"Audit flag, {flag}.")
     if not audit.flags:

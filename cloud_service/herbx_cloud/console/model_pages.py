@@ -118,9 +118,10 @@ def _doubts(cloud: Cloud, version: Version, reader: str, whole: str) -> dict[str
 
 def _audit_flags(trained: Any) -> list[Phrase]:
     """From what `herbx train --json` printed."""
-    audit = trained and trained["audit"]
-    said = [*audit["flag_phrases"], *audit.get("confounds", ())] if audit else []
-    return [Phrase(**each) for each in said]
+    if not trained:
+        return []
+    flags = trained["audit"]["flag_phrases"] if trained["audit"] else []
+    return [Phrase(**each) for each in [*flags, *trained.get("confounds", ())]]
 
 
 def _mlflow_link(cloud: Cloud, version: Version) -> str:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from herbx_base.phrases import phrase
+from herbx_base.phrases import Phrase, phrase
 from herbx_base.progress import Progress
 from herbx_base.translation import terminal_language
 from herbx_cloud.cloud import Cloud
 from herbx_cloud.labelling.pool.pools import Pool
 from herbx_cloud.release.corrections import MOST_KEPT, Doubt, Doubts, name_of, rows_of
-from herbx_cloud.release.measuring import photo_sample
+from herbx_cloud.release.measuring import confounds_in, photo_sample
 from herbx_protocol.manifest import Manifest
 from herbx_registry.versions.records import Version
 from herbx_store.snapshots import Snapshot
@@ -33,6 +33,7 @@ class Candidate:
     audit: Audit | None
     """None with no test pieces."""
     doubts: Doubts
+    confounds: tuple[Phrase, ...]
 
 
 def train_candidate(
@@ -61,7 +62,8 @@ def register_trained(
     findings, doubts = _audit(cloud, trained), _doubts(trained)
     report(phrase("stage-registering"), 1, 2)
     doubts.save(cloud.store.objects, bundle.sha256)  # Before the row, for a backup's sake.
-    figures = findings.figures() if findings else {}
+    confounds = findings.confounds if findings else confounds_in(trained.held_out.source)
+    figures = findings.figures() if findings else {"confounds": len(confounds)}
     page = _pictured(cloud, trained.held_out.source, bundle.manifest, doubts)
     version = cloud.registry.register(
         bundle.content,
@@ -74,7 +76,7 @@ def register_trained(
         beside_graph=_head(bundle),
     )
     report(phrase("stage-registering"), 2, 2)
-    return Candidate(version, bundle, findings, doubts)
+    return Candidate(version, bundle, findings, doubts, confounds)
 
 
 def _audit(cloud: Cloud, trained: Trained) -> Audit | None:

@@ -10,11 +10,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from herbx_protocol.verdicts import ErrorCounts, VerdictCounts
+from herbx_base.phrases import Phrase
+from herbx_protocol.verdicts import ErrorCounts
 from herbx_registry.versions.figures import IMPORTED, SIZE_GROUPS, ClaimFigures, Figures
 from herbx_store.snapshots import Example, Snapshot
 from herbx_vision.evaluate.audit import LEAST_SHIFTED, Audit, audit
-from herbx_vision.evaluate.confounds import Sample
+from herbx_vision.evaluate.confounds import Sample, find_confounds
 from herbx_vision.model.inference import Model
 from herbx_vision.model.verdicts import Reading, judge
 from herbx_vision.photo.cutouts import decode_cutout
@@ -87,9 +88,9 @@ class Trial:
         return Figures(
             lots=len({each.group for each in self.tests}),
             same_lot=bool(self.snapshot and self.snapshot.same_lot),
-            counts=_summed([each.counts for each in every]),
-            by_site={site: _summed([each.by_site[site] for each in every]) for site in sites},
-            by_size={size: _summed([each.by_size[size] for each in every]) for size in sizes},
+            counts=ErrorCounts.summed(each.counts for each in every),
+            by_site={at: ErrorCounts.summed(each.by_site[at] for each in every) for at in sites},
+            by_size={at: ErrorCounts.summed(each.by_size[at] for each in every) for at in sizes},
             library=self.model.manifest.is_library,
             claims=found,
             ms_per_specimen=self.ms_per_specimen,
@@ -97,7 +98,7 @@ class Trial:
             audit=audited.figures() if audited else {},
             audit_flags=audited.flags if audited else (),
             audit_flag_phrases=audited.flag_phrases if audited else (),
-            audit_confounds=audited.confounds if audited else (),
+            audit_confounds=audited.confounds if audited else confounds_in(self.snapshot),
         )
 
     def _judged(self, own: Sequence[str]) -> NDArray[np.str_]:
@@ -178,6 +179,12 @@ def photo_sample(snapshot: Snapshot) -> Sample:
     )
 
 
+def confounds_in(snapshot: Snapshot | None) -> tuple[Phrase, ...]:
+    """For where no test piece allows an audit, which would name them."""
+    found = find_confounds(photo_sample(snapshot)) if snapshot and snapshot.examples else []
+    return tuple(each.said for each in found)
+
+
 def _first(count: int, readings: Sequence[Reading]) -> Reading:
     return Reading._make(np.concatenate(parts)[:count] for parts in zip(*readings, strict=True))
 
@@ -187,13 +194,6 @@ def _members(keys: Iterable[str]) -> Mapping[str, list[int]]:
     for index, key in enumerate(keys):
         members[key].append(index)
     return dict(members)
-
-
-def _summed(counts: Sequence[ErrorCounts]) -> ErrorCounts:
-    def of(side: str) -> VerdictCounts:
-        return VerdictCounts(**sum((Counter(dict(getattr(c, side))) for c in counts), Counter()))
-
-    return ErrorCounts(of_authentic=of("of_authentic"), of_counterfeit=of("of_counterfeit"))
 
 
 def _size_groups(tests: Sequence[Example], by_class: bool) -> list[str]:

@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 
@@ -5,11 +6,14 @@ from herbx_base.errors import UnavailableError
 from herbx_base.progress import unwatched
 from herbx_cloud.cloud import Cloud
 from herbx_cloud.labelling.pool.freezing import freeze
+from herbx_cloud.labelling.pool.importing import import_folder
+from herbx_cloud.release.assessment import assess
 from herbx_cloud.release.candidates import register_trained, train_candidate
 from herbx_cloud.release.corrections import Doubts
 from herbx_registry.registry import Registry
 from herbx_trainer.plots import plots
-from tests.support.bundles import RED, colour_library
+from tests.support.agents import jpeg
+from tests.support.bundles import GREEN, RED, colour_library
 from tests.support.releases import as_if_trained, fill_library
 from tests.support.sources import quick_recipe, rendered_source
 
@@ -55,3 +59,19 @@ def test_one_class_or_sixty_are_plotted_and_no_test_pieces_are_not(tmp_path):
     assert plots(trained) == {}
     trained.bundle = colour_library(herbs={f"herb {at}": (40, 40, 4 * at) for at in range(60)})
     assert set(plots(trained)) == {"confusion.png"}
+
+
+def test_a_cloth_of_its_own_is_named_with_one_photo_a_class_and_nothing_to_test_on(tmp_path):
+    for name, colour, cloth in (("red", RED, (60, 80, 200)), ("green", GREEN, (235, 225, 225))):
+        photo = np.full((240, 320, 3), cloth, np.uint8)
+        cv2.ellipse(photo, (160, 120), (36, 26), 0, 0, 360, colour, -1)
+        (folder := tmp_path / "photos" / name).mkdir(parents=True)
+        (folder / "tray.jpg").write_bytes(jpeg(photo))
+    cloud = Cloud.open(tmp_path / "home")
+    snapshot = freeze(import_folder(cloud.store, tmp_path / "photos", None, "herbs").pool)
+    trained = as_if_trained(cloud, snapshot, colour_library())
+    candidate = register_trained(cloud, trained, quick_recipe(), unwatched, {})
+    assert candidate.audit is None
+    assert "green, red can be told by the backdrop alone" in str(*candidate.confounds)
+    assert assess(cloud, candidate.version).gates[-1].details == candidate.confounds
+    assert candidate.version.metrics["audit_confounds"] == 1

@@ -94,7 +94,14 @@ def test_a_class_that_was_photographed_in_its_own_way_is_named(cue, taken):
 
 
 def test_many_pieces_on_one_photo_prove_nothing():
-    assert find_confounds(photographed({"a": {"cloth": BLUE_CLOTH}, "b": {}}, 2, pieces=100)) == []
+    slightly = {"cloth": np.add(RED_CLOTH, 15), "blur": 2}
+    assert find_confounds(photographed({"a": slightly, "b": {}}, 2, pieces=100)) == []
+
+
+@pytest.mark.parametrize("photos", [1, 2, 3, 4])
+def test_another_cloth_is_named_however_few_the_photos(photos):
+    found = find_confounds(photographed({"odd": {"cloth": BLUE_CLOTH}, "b": {}, "c": {}}, photos))
+    assert [(each.cue, each.classes) for each in found] == [("backdrop", ("odd",))]
 
 
 def test_sixty_classes_name_only_the_odd_one():
@@ -135,3 +142,11 @@ def test_a_library_with_no_claim_judges_each_piece_as_its_own_class(tmp_path, he
     sample = photographed({name: {"colour": colour} for name, colour in herbs.items()}, 8)
     found = audited(Model.load(colour_library(herbs=herbs), tmp_path), sample)
     assert (found.accuracy, found.flags, found.shifts["larger"].referred) == (1, (), 0)
+
+
+def test_a_class_that_is_too_small_to_be_claimed_is_still_judged(tmp_path):
+    model = Model.load(colour_library(), tmp_path)
+    claims = {name: each for name, each in model.manifest.claims.items() if name != "green"}
+    model.manifest = model.manifest.model_copy(update={"claims": claims})
+    found = audited(model, photographed({"red": {}, "green": {"colour": GREEN}}, 8))
+    assert (found.accuracy, found.flags) == (1, ())

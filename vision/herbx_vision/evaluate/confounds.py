@@ -3,6 +3,7 @@
 A backdrop or a camera belongs to a photo, so each photo counts once, and is classed by the other
 photos that are most like it. A class is named only if that works well, and better than it does for
 any class and cue in nearly all shuffles of the labels, so many classes name none by chance.
+A class with too few photos for that is named only for a backdrop that is plainly its own.
 """
 
 from collections import defaultdict
@@ -26,6 +27,8 @@ _NEAREST = 3
 _MIN_ACCURACY = 0.8
 _SHUFFLES, _RISK = 400, 0.02
 _PIECES_A_PHOTO = 5
+_ANOTHER_CLOTH = 60
+"""A distance in RGB levels that no change of exposure between two shots of one tray explains."""
 _SLACK = np.array([4, 4, 4, 0.12, 0.03])
 """Of red, green, blue, log noise and log sharpness: a smaller difference tells nothing."""
 _CUES: dict[Cue, Phrase] = {
@@ -62,30 +65,45 @@ def find_confounds(sample: Sample) -> list[Confound]:
     for cutout, truth, source in zip(*sample, strict=True):
         pieces[source, truth].append(cutout)
     classes, members = np.unique([truth for _, truth in pieces], return_inverse=True)
-    if len(classes) < 2 or len({photo for (photo, _), _ in pieces}) <= _NEAREST:
+    if len(classes) < 2:
         return []
-    rng = np.random.default_rng(0)
-    nearest = _nearest([source for source, _ in pieces], list(pieces.values()), rng)
-    every = np.stack(list(nearest.values()))
-    by_chance = [_huddling(every, rng.permutation(members)).max() for _ in range(_SHUFFLES)]
-    beyond_chance = _huddling(every, members) > np.quantile(by_chance, 1 - _RISK)
+    some = [each[:_PIECES_A_PHOTO] for each in pieces.values()]
+    looks = np.array(across_cores(lambda of: np.median([*map(_look, of)], axis=0), some))
+    told: dict[Cue, dict[int, float]] = {cue: {} for cue in _CUES}
+    told["backdrop"] = dict.fromkeys(_on_their_own_cloth(looks[:, :3], members), 1.0)
+    if len({photo for (photo, _), _ in pieces}) > _NEAREST:
+        rng = np.random.default_rng(0)
+        nearest = _nearest([source for source, _ in pieces], looks, rng)
+        every = np.stack(list(nearest.values()))
+        by_chance = [_huddling(every, rng.permutation(members)).max() for _ in range(_SHUFFLES)]
+        beyond_chance = _huddling(every, members) > np.quantile(by_chance, 1 - _RISK)
+        for (cue, near), supported in zip(nearest.items(), beyond_chance, strict=True):
+            for at in np.flatnonzero(supported).tolist():
+                if (share := _accuracy(near, members == at)) >= _MIN_ACCURACY:
+                    told[cue][at] = share
+    return [
+        Confound(cue, tuple(str(classes[at]) for at in sorted(shares)), min(shares.values()))
+        for cue, shares in told.items()
+        if shares
+    ]
+
+
+def _on_their_own_cloth(colours: NDArray[np.float64], members: NDArray[np.intp]) -> list[int]:
+    """The classes whose few photos are far nearer to each other than to any other class's."""
     found = []
-    for (cue, near), supported in zip(nearest.items(), beyond_chance, strict=True):
-        told = {
-            str(classes[at]): _accuracy(near, members == at) for at in np.flatnonzero(supported)
-        }
-        if told := {name: share for name, share in told.items() if share >= _MIN_ACCURACY}:
-            found.append(Confound(cue, tuple(told), min(told.values())))
+    for at in np.flatnonzero(np.bincount(members) <= _NEAREST + 1).tolist():
+        own = members == at
+        gaps = np.linalg.norm(colours[own, None] - colours, axis=2)
+        if gaps[:, ~own].min() > max(_ANOTHER_CLOTH, 2 * gaps[:, own].max()):
+            found.append(at)
     return found
 
 
 def _nearest(
-    sources: Sequence[Source], pieces: Sequence[Sequence[Cutout]], rng: np.random.Generator
+    sources: Sequence[Source], looks: NDArray[np.float64], rng: np.random.Generator
 ) -> dict[Cue, NDArray[np.intp]]:
     """For each photo, the most alike of the others. Chance breaks ties, never their order."""
-    some = [each[:_PIECES_A_PHOTO] for each in pieces]
-    looks = np.array(across_cores(lambda of: np.median([*map(_look, of)], axis=0), some))
-    looks += rng.normal(size=looks.shape) * _SLACK
+    looks = looks + rng.normal(size=looks.shape) * _SLACK
     squares = [np.subtract.outer(each, each) ** 2 for each in looks.T.astype(np.float32)]
     photos, sites = (
         np.unique([str(each) for each in names], return_inverse=True)[1]

@@ -26,13 +26,14 @@ def read(model: Model, cutouts: Sequence[Cutout]) -> Reading:
 def judge_each(model: Model, reading: Reading, truths: Sequence[str]) -> list[Judged]:
     """Under the model's claim, or else each as its own class.
 
-    A stranger has none, and is judged as the class that it is most likely to pass for.
+    A stranger, or a class too small to be claimed, is judged as what it is likeliest to pass for.
     """
-    classes = model.manifest.classes
+    classes, claimable = model.manifest.classes, model.manifest.claimable
     labels = [classes[at] for at in reading.likeliest]
+    nearest = reading.probabilities[:, [*map(classes.index, claimable)]].argmax(axis=1)
     claims = [
-        model.claim or (truth if truth in classes else label)
-        for truth, label in zip(truths, labels, strict=True)
+        model.claim or (truth if truth in claimable else claimable[at])
+        for truth, at in zip(truths, nearest.tolist(), strict=True)
     ]
     verdicts = {
         claim: judge(reading, classes.index(claim), model.manifest.claim(claim).thresholds)

@@ -27,7 +27,7 @@ SyntheticFlag = Annotated[bool, typer.Option("--synthetic", help="The seeds are 
 NewNameOption = Annotated[
     str | None, typer.Option(help="The model; by default, --authentic. Alone, it names a library.")
 ]
-AuthenticOption = Annotated[str | None, typer.Option(help="The genuine class.")]
+AuthenticOption = Annotated[str | None, typer.Option(help="The one class to claim.")]
 
 
 @app.command("import")

@@ -25,7 +25,7 @@ def train(
     ] = None,
     authentic: Annotated[
         str | None,
-        typer.Option(metavar="CLASS", help="The true herb. Without it, any class can be claimed."),
+        typer.Option(metavar="CLASS", help="The one class to claim. Without it, --name a library."),
     ] = None,
     name: Annotated[
         str | None,
@@ -43,7 +43,10 @@ def train(
     progress_file: Annotated[Path | None, typer.Option(hidden=True)] = None,  # For the console.
     as_json: JsonFlag = False,
 ) -> None:
-    """Train a model, score it on held-out lots and register it for approval."""
+    """Train a model of one herb, or a library of many, and register it for approval.
+
+    One class is enough. It is scored on held-out lots.
+    """
     if out and (out.is_dir() or not out.parent.is_dir()):
         raise RefusedError("train-out-not-writable", path=out)
 
@@ -85,6 +88,9 @@ def _print_candidate(
 ) -> None:
     import shlex
 
+    from pydantic import TypeAdapter
+
+    from herbx_base.phrases import Phrase
     from herbx_registry.versions.claims import summarise
 
     manifest, number = candidate.bundle.manifest, candidate.version.number
@@ -97,6 +103,9 @@ def _print_candidate(
                 "version": number,
                 "sha256": candidate.bundle.sha256,
                 "audit": candidate.audit and candidate.audit.model_dump(mode="json"),
+                "confounds": TypeAdapter(tuple[Phrase, ...]).dump_python(
+                    candidate.confounds, mode="json"
+                ),
                 "tightest_limit": {"unaided": unaided, "reviewed": reviewed},
                 "by_claim": claims_json(claims),
                 "mistakes": found["mistakes"],
@@ -125,6 +134,8 @@ def _print_candidate(
         stdout.print(caveat)
     if candidate.audit:
         score_text.print_flags(candidate.audit)
+    else:
+        score_text.print_confounds(candidate.confounds)
     if any(found.values()):
         stdout.print(
             f"Test pieces that it got wrong: {found['mistakes']}. Labels that are probably wrong: "

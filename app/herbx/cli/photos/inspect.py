@@ -58,7 +58,7 @@ def inspect(
     ] = "auto",
     rembg: Annotated[bool, typer.Option("--rembg", help="Locate with rembg's u2net.")] = False,
 ) -> None:
-    """Find every seed in the photos and call it authentic, counterfeit or refer."""
+    """Find every piece in the photos, and judge whether it is the claimed herb."""
     from herbx_base.durable import write_durably
     from herbx_vision.model.bundle import Bundle
     from herbx_vision.model.inference import Model
