@@ -134,15 +134,22 @@ def blurred(crop: bytes) -> bytes:
 
 
 def herbs(bench: Bench) -> None:
-    """Each run holds out another of Liriope's photos."""
+    """Five runs, each of which holds out another of Liriope's photos."""
     [pieces] = bench.read("herbs")
     photos = sorted({each.photo for each in pieces if each.label == "liriope"})
     for classes in (["liriope"], ["liriope", "areca"]):
-        for run in RUNS:
-            learned = (each for each in pieces if each.photo != photos[run])
-            tested = [e for e in pieces if e.photo == photos[run] or e.label == "curcuma"]
+        for run, photo in enumerate(photos):
+            learned = (each for each in pieces if each.photo != photo)
+            tested = [e for e in pieces if e.photo == photo or e.label == "curcuma"]
             model = bench.train(source_of(classes, learned), run)
             bench.score(f"{' and '.join(classes)}: held-out Liriope and Curcuma", model, tested)
+    source = bench.pooled("liriope", "herbs")
+    source = replace(
+        source, classes=("liriope",), examples=[e for e in source.examples if e.label == "liriope"]
+    )
+    tested = [*pieces_of(source, "test"), *(e for e in pieces if e.label == "curcuma")]
+    for run in RUNS:
+        bench.score("liriope, as a pool divides it", bench.train(source, run), tested)
 
 
 def fritillaria(bench: Bench) -> None:

@@ -51,7 +51,7 @@ def fine_tune(
     limit = fit_novelty(novelty, preprocessing, known, seed, report) if novelty else None
 
     samples = [to_input(learning.cutout(index), preprocessing) for index in learning.sample(16)]
-    graph, reference = export(Exported(classifier, novelty), np.stack(samples))
+    graph, self_test = export(Exported(classifier, novelty), np.stack(samples))
     backend = OnnxRuntime(graph.onnx())
     thresholds = _calibrate(backend, calibrating, preprocessing, source.authentic)
 
@@ -63,7 +63,7 @@ def fine_tune(
     return Learned(
         preprocessing,
         graph,
-        reference,
+        self_test,
         thresholds={source.authentic: thresholds.model_copy(update={"distance": limit})},
         caveats=caveats,
         losses=losses,

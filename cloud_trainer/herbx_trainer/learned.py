@@ -10,7 +10,7 @@ from herbx_protocol.manifest import Preprocessing, Thresholds
 from herbx_protocol.verdicts import VerdictCounts
 from herbx_store.snapshots import Example
 from herbx_trainer.network.classifier import Classifier
-from herbx_vision.model.bundle import Graph, Reference
+from herbx_vision.model.bundle import Graph, SelfTest
 from herbx_vision.model.library import Library
 
 
@@ -26,7 +26,7 @@ class Suspect(NamedTuple):
 class Learned:
     preprocessing: Preprocessing
     graph: Graph
-    reference: Reference
+    self_test: SelfTest
     thresholds: Mapping[str, Thresholds]
     """By claim."""
     caveats: Sequence[Phrase]

@@ -104,7 +104,7 @@ def train(
         ),
     )
     return Trained(
-        Bundle.seal(manifest, learned.graph, learned.reference, learned.library),
+        Bundle.seal(manifest, learned.graph, learned.self_test, learned.library),
         learned.losses,
         learned.classifier,
         held_out,

@@ -65,4 +65,4 @@ def _with_usual_light(bundle):
     colour = replace(yellow, centre=yellow.centre + np.float32(0.1), nuisance=yellow.nuisance + 0.1)
     light = UsualLight(np.full((1, 3), 215, np.float32), yellow, colour)
     library = replace(bundle.library, usual_light={2: light})
-    return Bundle.seal(bundle.manifest, bundle.parts, bundle.reference, library)
+    return Bundle.seal(bundle.manifest, bundle.parts, bundle.self_test, library)

@@ -9,5 +9,5 @@ def test_a_bundles_members_join_into_an_onnx_file(reader):
     (reader.folder / "model.herbx").write_bytes(bundle.content)
     with reader:
         reader.run("model.onnx")
-    outputs = OnnxRuntime((reader.folder / "model.onnx").read_bytes()).run(bundle.reference.inputs)
-    np.testing.assert_array_equal(outputs.logits, bundle.reference.outputs.logits)
+    outputs = OnnxRuntime((reader.folder / "model.onnx").read_bytes()).run(bundle.self_test.inputs)
+    np.testing.assert_array_equal(outputs.logits, bundle.self_test.outputs.logits)

@@ -55,8 +55,8 @@ def test_mlflow_records_a_version_and_only_mirrors_its_approval(registry, tmp_pa
     assert (tmp_path / "plots" / "confusion.png").read_bytes() == b"png"
     assert (tmp_path / "bundle.herbx").read_bytes() == bundle.content
     model = mlflow.pyfunc.load_model(client.get_model_version(name, "1").source)
-    logits = model.predict(bundle.reference.inputs)["logits"]
-    np.testing.assert_allclose(logits, bundle.reference.outputs.logits, rtol=1e-4)
+    logits = model.predict(bundle.self_test.inputs)["logits"]
+    np.testing.assert_allclose(logits, bundle.self_test.outputs.logits, rtol=1e-4)
 
     client.set_registered_model_alias(name, "stable", "1")
     assert registry.published().repository.targets.targets == {}

@@ -14,7 +14,7 @@ from herbx_protocol.manifest import Claim, Lineage, Manifest, Preprocessing, Sco
 from herbx_protocol.verdicts import ErrorCounts, VerdictCounts
 from herbx_vision.evaluate.scoring import scores_of
 from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
-from herbx_vision.model.bundle import Bundle, Graph, Reference
+from herbx_vision.model.bundle import Bundle, Graph, SelfTest
 from herbx_vision.model.class_reference import ClassReference
 from herbx_vision.model.library import Library
 from herbx_vision.photo.pictures import encode_picture
@@ -48,7 +48,7 @@ def colour_bundle(name="red", *, swapped=False, seed=0, gain=40.0, **manifest_ov
     nodes = onnx.parser.parse_model(_NODES).SerializeToString()
     graph = Graph(weights.SerializeToString(), nodes, nodes)
     inputs = np.stack([np.full((32, 32, 3), colour, np.uint8) for colour in (RED, GREEN)])
-    reference = Reference(inputs, OnnxRuntime(graph.onnx()).run(inputs))
+    reference = SelfTest(inputs, OnnxRuntime(graph.onnx()).run(inputs))
     fields = {
         "format": 1,
         "name": name,
@@ -149,7 +149,7 @@ def colour_library(name="herbs", herbs=HERBS, *, authentic=None, screening=(), s
         same_lot=False,
         lineage=_lineage(seed),
     )
-    reference = Reference(swatches, OnnxRuntime(graph.onnx(), library).run(swatches))
+    reference = SelfTest(swatches, OnnxRuntime(graph.onnx(), library).run(swatches))
     return Bundle.seal(manifest, graph, reference, library)
 
 

@@ -15,7 +15,7 @@ from herbx_vision.arrays import Pixels
 from herbx_vision.model.backends import BackendError
 from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
 from herbx_vision.model.backends.selection import self_test
-from herbx_vision.model.bundle import Graph, Reference
+from herbx_vision.model.bundle import Graph, SelfTest
 from herbx_vision.model.outputs import HEAD, INPUT, WHOLE_MODEL, Ports
 
 _OPSET = 17
@@ -38,7 +38,7 @@ class Exported(nn.Module):
 
 
 @torch.no_grad()
-def export(network: Exported, candidates: Pixels) -> tuple[Graph, Reference]:
+def export(network: Exported, candidates: Pixels) -> tuple[Graph, SelfTest]:
     """The reference inputs are picked from `candidates`.
 
     They are the clearest of each class, since a heatmap changes class with a close call.
@@ -48,7 +48,7 @@ def export(network: Exported, candidates: Pixels) -> tuple[Graph, Reference]:
     clearest = logits.log_softmax(dim=1).topk(2, dim=0).indices.flatten().unique()[:6]
     inputs = candidates[clearest.numpy()]
     graph = checked_graph(network, inputs, WHOLE_MODEL)
-    return graph, Reference(inputs, OnnxRuntime(graph.onnx()).run(inputs))
+    return graph, SelfTest(inputs, OnnxRuntime(graph.onnx()).run(inputs))
 
 
 @torch.no_grad()
@@ -64,7 +64,7 @@ def checked_graph(network: nn.Module, crops: Pixels, ports: Ports) -> Graph:
         raise RefusedError("export-failed", cause=cause) from error
     by_torch = ports.outputs([each.numpy() for each in network(*given.values())])
     try:
-        self_test(OnnxRuntime(traced, ports), Reference(crops, by_torch), _TOLERANCE)
+        self_test(OnnxRuntime(traced, ports), SelfTest(crops, by_torch), _TOLERANCE)
     except BackendError as error:
         raise RefusedError("export-disagrees", cause=error) from error
     return split_precisions(onnx.load_from_string(traced))

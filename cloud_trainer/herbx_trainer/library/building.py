@@ -22,7 +22,7 @@ from herbx_trainer.library.head import fit_head
 from herbx_trainer.recipe import LibraryRecipe
 from herbx_vision.arrays import Floats, Mask
 from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
-from herbx_vision.model.bundle import Reference
+from herbx_vision.model.bundle import SelfTest
 from herbx_vision.model.inputs import to_input
 from herbx_vision.model.library import Library
 from herbx_vision.model.verdicts import softmax
@@ -58,9 +58,10 @@ def build_library(
 
     def learn(at: int) -> Guard:
         its = np.flatnonzero(targets == at)
-        own = Own(
-            narrow[its].astype(np.float32), backdrops[its], chances[its], fold[its], fair[its]
-        )
+        # Without one of its few photos, a small claim's reference would be far too wide.
+        is_small = LEAST_OF_A_CLAIM <= len(its) < _FEW
+        dealt = np.arange(len(its)) % (2 * folds.FOLDS) if is_small else fold[its]
+        own = Own(narrow[its].astype(np.float32), backdrops[its], chances[its], dealt, fair[its])
         rivals = {name: kinds == other for other, name in enumerate(classes) if other != at}
         made = guard(own, others, rivals, seed)
         shown = references.with_examples(
@@ -94,7 +95,7 @@ def build_library(
     return Learned(
         preprocessing,
         encoder.graph,
-        Reference(inputs, OnnxRuntime(encoder.graph.onnx(), library).run(inputs)),
+        SelfTest(inputs, OnnxRuntime(encoder.graph.onnx(), library).run(inputs)),
         thresholds={
             classes[at]: claim_thresholds(usual[..., at].ravel(), truths, at) for at in claims
         },

@@ -21,6 +21,8 @@ from herbx_vision.model.usual_light import UsualLight, shows_the_light
 
 KEPT_ALONE, KEPT_BESIDE_LOOK_ALIKE, KEPT_BY_COLOUR = 0.93, 0.97, 0.98
 """The share of a class's own pieces, cross-fitted, that its reference takes in."""
+_BETWEEN_LOTS = (0.1, 0.02, 0.04)
+"""The spread of the three colour features' means, as measured over lots of coffee beans."""
 _LOOK_ALIKE_INSIDE, _LOOK_ALIKE_PIECES = 0.2, 50
 
 
@@ -77,16 +79,25 @@ def _usual_light(own: Own, seed: int) -> UsualLight | None:
     if (telling := shows_the_light(own.backdrops)).mean() < 0.5:
         return None
     same = [view for view in range(own.views.shape[1]) if is_same_camera(view)]
-    look, colour = (
-        _ending_at(reference, limit_keeping(genuine, kept))
-        for shape, kept in ((USUAL_LIGHT, KEPT_ALONE), (COLOUR, KEPT_BY_COLOUR))
-        for reference, genuine in [_fitted(own, own.views[:, same], shape, seed)]
-    )
+    views = own.views[:, same]
+    look, genuine = _fitted(own, views, USUAL_LIGHT, seed)
+    look = _ending_at(look, limit_keeping(genuine, KEPT_ALONE))
+    # One lot's pieces agree in colour more closely than the next lot will.
+    shades = np.random.default_rng(seed).normal(0, _BETWEEN_LOTS, (len(views), 1, 3))
+    colour, genuine = _fitted(own, views[:, :, :3], COLOUR, seed, shades.astype(np.float32))
+    colour = _ending_at(colour, limit_keeping(genuine, KEPT_BY_COLOUR))
     return UsualLight(references.typical_backdrops(own.backdrops[telling], seed), look, colour)
 
 
-def _fitted(own: Own, views: Floats, shape: Shape, seed: int) -> tuple[ClassReference, Floats]:
-    genuine = references.unseen_distances(views, own.chances, own.folds, shape, seed)
+def _fitted(
+    own: Own, views: Floats, shape: Shape, seed: int, shifts: Floats | float = 0
+) -> tuple[ClassReference, Floats]:
+    """The reference, and its pieces' distances from ones that were fitted without their folds."""
+    genuine, offered = np.empty(len(views), np.float32), (views[:, :1] + shifts)[:, 0]
+    for fold in np.unique(own.folds):
+        out = own.folds == fold
+        without = references.fit_reference(views[~out], own.chances[~out], shape, seed)
+        genuine[out] = without.distances(offered[out])
     return references.fit_reference(views, own.chances, shape, seed), genuine[own.fair]
 
 

@@ -17,11 +17,9 @@ from herbx_vision.photo.pictures import encode_picture
 class Shape(NamedTuple):
     rank: int
     prototypes: int
-    width: int | None = None
-    """How many of the features it reads, if not all."""
 
 
-ANY_LIGHT, USUAL_LIGHT, COLOUR = Shape(48, 64), Shape(16, 48), Shape(1, 24, width=3)
+ANY_LIGHT, USUAL_LIGHT, COLOUR = Shape(48, 64), Shape(16, 48), Shape(1, 24)
 _EXAMPLES, _EXAMPLE_PX, _BACKDROPS = 12, 96, 48
 _USUAL_NUISANCE = 1.0
 """A direction in which views of one piece vary by this much counts for half."""
@@ -32,7 +30,6 @@ def fit_reference(
     views: Floats, weights: NDArray[np.float64], shape: Shape, seed: int
 ) -> ClassReference:
     """From (pieces, views, width). It has no examples yet, and its limit is 1."""
-    views = views[:, :, : shape.width]
     rng, rows = np.random.default_rng(seed), views.reshape(-1, views.shape[2])
     centre = views[:, 0].mean(axis=0)
     spread = np.sqrt(np.square(rows - centre).mean(axis=0))
@@ -57,19 +54,6 @@ def fit_reference(
         jpegs=np.empty(0, np.uint8),
         jpeg_ends=np.empty(0, np.int32),
     )
-
-
-def unseen_distances(
-    views: Floats, weights: NDArray[np.float64], folds: NDArray[np.int64], shape: Shape, seed: int
-) -> Floats:
-    """Of each piece as it lay, from a reference that was fitted without its fold."""
-    distances = np.empty(len(views), np.float32)
-    for fold in np.unique(folds):
-        out = folds == fold
-        distances[out] = fit_reference(views[~out], weights[~out], shape, seed).distances(
-            views[out, 0]
-        )
-    return distances
 
 
 def limit_keeping(distances: Floats, share: float) -> float:

@@ -42,7 +42,7 @@ def train_bundle(
         training_s = time.perf_counter() - started_s
         bundle = trained.bundle
         latency = latency_ms(
-            OnnxRuntime(bundle.graph, bundle.ports, threads=1), bundle.reference.inputs
+            OnnxRuntime(bundle.graph, bundle.ports, threads=1), bundle.self_test.inputs
         )
     if trained.checkpoint:
         trained.checkpoint.unlink(missing_ok=True)

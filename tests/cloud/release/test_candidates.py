@@ -44,9 +44,9 @@ def test_mlflow_gets_a_librarys_head_and_its_mistakes_with_their_file_names(tmp_
     client.download_artifacts(version.run_id, "", str(saved))
     page = (saved / "plots" / "mistakes.html").read_text()
     assert all(f"red{lot}/tray.jpg" in page for lot in range(4))
-    inputs = {"crops": bundle.reference.inputs, "head": np.load(saved / "model" / "head.npy")}
+    inputs = {"crops": bundle.self_test.inputs, "head": np.load(saved / "model" / "head.npy")}
     logits = mlflow.pyfunc.load_model(str(saved / "model")).predict(inputs)["logits"]
-    np.testing.assert_allclose(logits, bundle.reference.outputs.logits, rtol=1e-4)
+    np.testing.assert_allclose(logits, bundle.self_test.outputs.logits, rtol=1e-4)
 
 
 def test_one_class_or_sixty_are_plotted_and_no_test_pieces_are_not(tmp_path):

@@ -152,24 +152,24 @@ def test_a_damaged_cache_is_made_again_with_the_same_encoder(both, tmp_path):
 
 def test_the_half_precision_graph_passes_the_self_test(both):
     bundle = both.bundle
-    self_test(OnnxRuntime(bundle.parts.onnx(half=True), bundle.ports), bundle.reference, 0.05)
+    self_test(OnnxRuntime(bundle.parts.onnx(half=True), bundle.ports), bundle.self_test, 0.05)
 
 
 def test_grad_cam_is_the_heads_own_gradient_on_the_coarsest_maps(both):
     encoder, bundle = Encoder(SMALL.encoder.backbone), both.bundle
     head, wide = torch.from_numpy(bundle.library.head), []
     encoder.trunk.register_forward_hook(lambda _, __, made: wide.extend(made[1]))
-    logits, _, grad_cam, _ = encoder(torch.from_numpy(bundle.reference.inputs), head)
+    logits, _, grad_cam, _ = encoder(torch.from_numpy(bundle.self_test.inputs), head)
     coarse = [each for each in wide if each.shape[-1] == wide[-1].shape[-1]]
     leaves = [each.detach().requires_grad_() for each in coarse]
     pooled = torch.cat([each.mean(dim=(2, 3)) for each in leaves], dim=1)
     direct = (pooled @ head[:, -1 - pooled.shape[1] : -1].T).gather(1, logits.argmax(1)[:, None])
     slopes = torch.autograd.grad(direct.sum(), leaves)
     evidence = sum((s * each).sum(dim=1) for s, each in zip(slopes, leaves, strict=True))
-    on_piece = torch.from_numpy(bundle.reference.inputs.any(axis=3)).float()
+    on_piece = torch.from_numpy(bundle.self_test.inputs.any(axis=3)).float()
     above_usual = evidence - evidence.mean(dim=(1, 2), keepdim=True)
     expected = (above_usual * torch.nn.functional.avg_pool2d(on_piece, 16)).relu()
     expected = expected - expected.amin(dim=(1, 2), keepdim=True)
     expected = expected / (expected.amax(dim=(1, 2), keepdim=True) + 1e-7)
     np.testing.assert_allclose(grad_cam.detach(), expected.detach(), atol=1e-3)
-    assert np.abs(bundle.reference.outputs.grad_cam - expected.detach().numpy()).mean() < 0.02
+    assert np.abs(bundle.self_test.outputs.grad_cam - expected.detach().numpy()).mean() < 0.02

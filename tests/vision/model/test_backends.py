@@ -9,7 +9,7 @@ import pytest
 from herbx_vision.model.backends import tensorrt
 from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
 from herbx_vision.model.backends.selection import select_backend, self_test
-from herbx_vision.model.bundle import Reference
+from herbx_vision.model.bundle import SelfTest
 from herbx_vision.model.inference import Model
 from tests.support import needs
 from tests.support.bundles import colour_bundle, tray
@@ -52,7 +52,7 @@ def test_every_backend_gives_the_same_outputs(name, tmp_path):
     backend = select_backend(trained.bundle, tmp_path, name, None).backend
     for count in (1, 7, 150):
         batch = np.resize(clear, (count, *clear.shape[1:]))
-        self_test(backend, Reference(batch, cpu.run(batch)), tolerance=0.05)
+        self_test(backend, SelfTest(batch, cpu.run(batch)), tolerance=0.05)
 
 
 @pytest.fixture

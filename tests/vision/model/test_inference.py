@@ -8,7 +8,7 @@ from herbx_base.errors import RefusedError
 from herbx_protocol.manifest import Thresholds
 from herbx_protocol.verdicts import Box
 from herbx_vision.evaluate.scoring import score
-from herbx_vision.model.bundle import Bundle, Reference
+from herbx_vision.model.bundle import Bundle, SelfTest
 from herbx_vision.model.inference import Model
 from herbx_vision.model.outputs import JUDGED, Outputs
 from herbx_vision.model.verdicts import VerdictRule
@@ -88,9 +88,9 @@ def test_scores_count_an_unknown_class_as_counterfeit():
 @pytest.mark.parametrize("output", JUDGED)
 def test_a_backend_that_misses_any_reference_output_does_not_serve(tmp_path, output):
     good = colour_bundle()
-    wrong = good.reference.outputs._replace(
-        **{output: getattr(good.reference.outputs, output) * 0.8}
+    wrong = good.self_test.outputs._replace(
+        **{output: getattr(good.self_test.outputs, output) * 0.8}
     )
-    bundle = Bundle.seal(good.manifest, good.parts, Reference(good.reference.inputs, wrong))
+    bundle = Bundle.seal(good.manifest, good.parts, SelfTest(good.self_test.inputs, wrong))
     with pytest.raises(RefusedError, match=f"self-test failed: {output} is off"):
         Model.load(bundle, tmp_path)

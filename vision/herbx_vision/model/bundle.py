@@ -54,7 +54,7 @@ class Graph:
 
 
 @dataclass(frozen=True, eq=False)
-class Reference:
+class SelfTest:
     """A few inputs, and what a backend must make of them before it may serve."""
 
     inputs: Pixels
@@ -66,7 +66,7 @@ class Bundle:
     content: bytes = field(repr=False)
     sha256: str
     manifest: Manifest
-    reference: Reference = field(repr=False)
+    self_test: SelfTest = field(repr=False)
     library: Library | None = field(default=None, repr=False)
 
     @classmethod
@@ -89,7 +89,7 @@ class Bundle:
                 raise _damaged(phrase("bundle-members-differ", found=found, expected=members))
             if damaged := archive.testzip():
                 raise _damaged(phrase("bundle-checksum-fails", member=damaged))
-            reference = _parse_reference(archive.read("reference.npz"), manifest)
+            self_test = _parse_self_test(archive.read("reference.npz"), manifest)
             library = None
             if manifest.is_library:
                 arrays = _read_arrays(archive.read("library.npz"))
@@ -105,16 +105,16 @@ class Bundle:
             ValueError,
         ) as error:
             raise _damaged(error) from error
-        return cls(content, hashlib.sha256(content).hexdigest(), manifest, reference, library)
+        return cls(content, hashlib.sha256(content).hexdigest(), manifest, self_test, library)
 
     @classmethod
     def seal(
-        cls, manifest: Manifest, graph: Graph, reference: Reference, library: Library | None = None
+        cls, manifest: Manifest, graph: Graph, self_test: SelfTest, library: Library | None = None
     ) -> "Bundle":
         """The same parts always give the same bytes."""
         arrays = io.BytesIO()
-        judged: dict[str, Any] = {name: getattr(reference.outputs, name) for name in JUDGED}
-        np.savez_compressed(arrays, **{INPUT: reference.inputs, **judged})
+        judged: dict[str, Any] = {name: getattr(self_test.outputs, name) for name in JUDGED}
+        np.savez_compressed(arrays, **{INPUT: self_test.inputs, **judged})
         members = {
             "manifest.json": manifest.model_dump_json(indent=1).encode(),
             "weights.pb": graph.weights,
@@ -182,15 +182,15 @@ def _read_arrays(content: bytes) -> dict[str, NDArray[Any]]:
         return {name: np.asarray(arrays[name]) for name in arrays.files}
 
 
-def _parse_reference(content: bytes, manifest: Manifest) -> Reference:
+def _parse_self_test(content: bytes, manifest: Manifest) -> SelfTest:
     arrays = _read_arrays(content)
-    reference = Reference(arrays[INPUT], Outputs(*(arrays[name] for name in JUDGED)))
-    if not reference.inputs.size:
+    self_test = SelfTest(arrays[INPUT], Outputs(*(arrays[name] for name in JUDGED)))
+    if not self_test.inputs.size:
         raise _damaged(phrase("bundle-has-no-reference"))
     side_px, classes = manifest.preprocessing.size_px, len(manifest.classes)
-    if (reference.inputs.shape[1:2], reference.outputs.logits.shape[1:]) != (
+    if (self_test.inputs.shape[1:2], self_test.outputs.logits.shape[1:]) != (
         (side_px,),
         (classes,),
     ):
         raise _damaged(phrase("bundle-graph-differs", classes=classes, side_px=side_px))
-    return reference
+    return self_test

@@ -72,7 +72,7 @@ class Model:
         claimable = bundle.manifest.claimable
         self.claim: str | None = claimable[0] if len(claimable) == 1 else None
         """None in a library of several, which gives verdicts only through `claiming`."""
-        self._no_heatmaps = bundle.reference.outputs.grad_cam_pp[:0]
+        self._no_heatmaps = bundle.self_test.outputs.grad_cam_pp[:0]
 
     @classmethod
     def load(

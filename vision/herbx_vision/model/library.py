@@ -50,7 +50,7 @@ class Library:
         likeliest, distance = outputs.logits.argmax(axis=1), outputs.distance.copy()
         for at in self.usual_light.keys() & set(likeliest.tolist()):
             here = np.flatnonzero(likeliest == at)
-            around = np.stack([backdrop(cutouts[each]) for each in here])
+            around = np.stack([backdrop(cutouts[each]) for each in here.tolist()])
             distance[here] = self.usual_light[at].tightened(
                 distance[here], outputs.features[here], around
             )

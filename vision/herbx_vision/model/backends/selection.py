@@ -12,7 +12,7 @@ from herbx_base.phrases import Phrase, phrase, some_of
 from herbx_vision.model.backends import Backend, BackendError, BackendName
 from herbx_vision.model.backends.onnx_runtime import OnnxRuntime
 from herbx_vision.model.backends.tensorrt import open_tensorrt
-from herbx_vision.model.bundle import Bundle, Reference
+from herbx_vision.model.bundle import Bundle, SelfTest
 from herbx_vision.model.outputs import JUDGED
 
 BACKENDS: tuple[BackendName, ...] = get_args(BackendName)
@@ -51,11 +51,11 @@ def select_backend(bundle: Bundle, cache_dir: Path, wanted: str, threads: int | 
     raise BackendError("backends-cannot-serve", model=bundle.manifest.name, causes=failures)
 
 
-def self_test(backend: Backend, reference: Reference, tolerance: float) -> None:
+def self_test(backend: Backend, test: SelfTest, tolerance: float) -> None:
     """Raises `BackendError` unless every output, heatmaps included, matches the reference."""
-    outputs = backend.run(reference.inputs)
+    outputs = backend.run(test.inputs)
     for name in JUDGED:
-        got, expected = getattr(outputs, name), getattr(reference.outputs, name)
+        got, expected = getattr(outputs, name), getattr(test.outputs, name)
         if got.shape != expected.shape:
             raise BackendError(
                 "self-test-shape-differs",
@@ -70,7 +70,7 @@ def self_test(backend: Backend, reference: Reference, tolerance: float) -> None:
 
 def _open(name: BackendName, bundle: Bundle, cache_dir: Path, threads: int | None) -> Backend:
     tolerance = _CPU_TOLERANCE if name == "onnxruntime-cpu" else _GPU_TOLERANCE
-    check = partial(self_test, reference=bundle.reference, tolerance=tolerance)
+    check = partial(self_test, test=bundle.self_test, tolerance=tolerance)
     if name == "tensorrt":
         return open_tensorrt(bundle, cache_dir, check)
     backend = OnnxRuntime(
