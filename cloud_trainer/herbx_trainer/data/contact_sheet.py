@@ -28,9 +28,10 @@ def contact_sheet(source: Snapshot, recipe: InputRecipe, seedless: Sequence[Path
     groups["Too large for the window"] = Seeds(
         source, [e for e in training if too_large(recipe, e)]
     )
+    most = _MOST if len(source.classes) <= 8 else _COLUMNS
     sections = {
         f"{title}: {len(seeds)} {'synthetic ' * source.synthetic}seeds": [
-            Image.fromarray(to_input(seeds.cutout(at), preprocessing)) for at in seeds.sample(_MOST)
+            Image.fromarray(to_input(seeds.cutout(at), preprocessing)) for at in seeds.sample(most)
         ]
         for title, seeds in groups.items()
         if len(seeds)

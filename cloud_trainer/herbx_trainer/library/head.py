@@ -172,7 +172,7 @@ def _calibration(logits: Tensor, targets: Tensor, weights: Tensor) -> tuple[floa
         each = (1 - doubt) * logs.gather(1, targets) + doubt * logs.gather(1, rivals)
         return doubt * found.square().sum() - weights @ each[:, 0] / weights.sum()
 
-    _minimise(objective, found, 40)
+    _minimise(objective, found, 25)
     gain = _USUAL_MARGIN * found[0].exp().item()
     return gain / margin, gain * found[1:].detach()
 

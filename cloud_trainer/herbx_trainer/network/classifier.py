@@ -1,6 +1,7 @@
 """Every classifier is trunk → pool → small MLP, so one backward pass by hand explains them all."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import torch
@@ -70,7 +71,17 @@ class Classifier(nn.Module):
         for activation, weight in zip(reversed(hidden), reversed(weights[:-1]), strict=True):
             upstream = (upstream * (activation > 0).float()) @ weight
         gradient = self.pool.gradient(upstream, features)
-        return logits, *heatmaps(gradient, features)
+
+        # Chattopadhay et al. 2018, equation 19. Only rising gradients are weighed, and a channel
+        # whose sum is negative can bring the denominator to zero.
+        rising = gradient.relu()
+        denominator = rising**2 * (2 + features.sum(dim=(2, 3), keepdim=True) * rising) + 1e-6
+        terms = rising**3 / torch.where(denominator == 0, 1.0, denominator)
+        cells = math.prod(self.pool.map_shape[1:])
+        plus_plus = terms.mean(dim=(2, 3), keepdim=True) * cells
+        plain = gradient.mean(dim=(2, 3), keepdim=True)
+        grad_cam_pp, grad_cam = (as_heatmap((w * features).sum(dim=1)) for w in (plus_plus, plain))
+        return logits, grad_cam_pp, grad_cam
 
     def _head(self, features: Tensor) -> list[Tensor]:
         """Each hidden layer's activations, then the logits."""
@@ -80,20 +91,9 @@ class Classifier(nn.Module):
         return [*steps[1:], self.layers[-1](steps[-1])]
 
 
-def heatmaps(gradient: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
-    """Grad-CAM++ and Grad-CAM. A gradient that is the same in every cell may have just one."""
-    # Chattopadhay et al. 2018, equation 19. Only rising gradients are weighed, and a channel
-    # whose sum is negative can bring the denominator to zero.
-    rising = gradient.relu()
-    denominator = rising**2 * (2 + features.sum(dim=(2, 3), keepdim=True) * rising) + 1e-6
-    terms = rising**3 / torch.where(denominator == 0, 1.0, denominator)
-    plus_plus = terms.mean(dim=(2, 3), keepdim=True) * (int(features.shape[2]) ** 2)
-    plain = gradient.mean(dim=(2, 3), keepdim=True)
-    return _heatmap(plus_plus, features), _heatmap(plain, features)
-
-
-def _heatmap(weights: Tensor, features: Tensor) -> Tensor:
-    evidence = (weights * features).sum(dim=1).relu()
+def as_heatmap(evidence: Tensor) -> Tensor:
+    """The positive part of (n, height, width), from 0 to 1."""
+    evidence = evidence.relu()
     evidence = evidence - evidence.amin(dim=(1, 2), keepdim=True)
     return evidence / (evidence.amax(dim=(1, 2), keepdim=True) + 1e-7)
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from herbx_base.errors import RefusedError
-from herbx_trainer.network.classifier import heatmaps
+from herbx_trainer.network.classifier import as_heatmap
 from herbx_trainer.network.trunks import timm_backbone
 
 _STRIDE = 16
@@ -81,12 +81,19 @@ class Encoder(nn.Module):
         features = torch.cat([narrow, *(_mean(each).flatten(1) for each in wide)], dim=1)
         logits = features @ head[:, :-1].T + head[:, -1]
         side = int(wide[-1].shape[3])
-        coarse = torch.cat([each for each in wide if int(each.shape[3]) == side], dim=1)
-        weights = head[logits.argmax(dim=1)][:, -1 - int(coarse.shape[1]) : -1]
-        # A frozen map's level is arbitrary, and off the piece there is only black to look at.
-        means = features[:, -int(coarse.shape[1]) :, None, None]
-        maps = heatmaps(weights[:, :, None, None] / side**2, (coarse - means) * inside)
-        return logits, *maps, features
+        coarse = [each.flatten(2) for each in wide if int(each.shape[3]) == side]
+        widths = [int(each.shape[1]) for each in coarse]
+        slopes = head[logits.argmax(dim=1)][:, -1 - sum(widths) : -1]
+        # A frozen map's level is arbitrary, so each is taken about its mean. Grad-CAM++'s weights
+        # then come to the rising slopes, and Grad-CAM's are the slopes themselves.
+        weights = torch.split(torch.stack([slopes.relu(), slopes], dim=1), widths, dim=2)
+        evidence = torch.stack(
+            [some @ each for some, each in zip(weights, coarse, strict=True)]
+        ).sum(dim=0)
+        evidence = (evidence - evidence.mean(dim=2, keepdim=True)).reshape(
+            -1, 2, side, side
+        ) * inside
+        return logits, as_heatmap(evidence[:, 0]), as_heatmap(evidence[:, 1]), features
 
 
 _mean = partial(functional.adaptive_avg_pool2d, output_size=1)
