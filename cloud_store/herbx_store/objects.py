@@ -1,12 +1,12 @@
 """Images and bundles by key, in a folder or on S3. Once `put` returns, the object is durable."""
 
 import os
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
+from herbx_base.durable import fsync_dir, write_durably
 from herbx_base.errors import RefusedError, TooEarlyError, UnavailableError
 
 
@@ -37,16 +37,9 @@ class FolderObjects:
 
     def put(self, key: str, content: bytes) -> None:
         path = self._folder / key
-        pending = path.with_name(f".{uuid.uuid4().hex}")
         with self._reporting(key):
             _make_folder(path.parent)
-            try:
-                pending.write_bytes(content)
-                _sync(pending)
-                pending.replace(path)
-            finally:
-                pending.unlink(missing_ok=True)
-            _sync(path.parent)
+            write_durably(path, content)
 
     def get(self, key: str, start: int = 0, length: int | None = None) -> bytes:
         with self._reporting(key), (self._folder / key).open("rb") as file:
@@ -78,12 +71,4 @@ def _make_folder(folder: Path) -> None:
     if not folder.is_dir():
         _make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
-        _sync(folder.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        fsync_dir(folder.parent)

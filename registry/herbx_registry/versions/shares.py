@@ -104,7 +104,8 @@ def over_limit(shares: Shares, limit: float, enough: int) -> list[Where]:
             return chance_of_at_least(*share, limit) * figures < RISK
         return chance_of_at_least(*share, limit * GOOD) * (figures - 1) < RISK
 
-    return [w for w, each in shares.items() if each.rate > limit and is_over(each, alike[w.kind])]
+    above = {w: each for w, each in shares.items() if each.total and each.rate > limit}
+    return [w for w, each in above.items() if is_over(each, alike[w.kind])]
 
 
 def worse(new: Shares, old: Shares, margin: float, enough: int) -> list[Where]:

@@ -36,8 +36,9 @@ ALLOWED = {
 # Who may change what, stated apart from the routes. A change that is not listed fails the walk.
 CHANGES = {
     "/logout|/api/me/|/api/tokens": "viewer",
-    "/api/review/": "expert",
-    "/api/(versions|rollouts|training|devices|enrolments)": "operator",
+    "/api/review/(?!class)|/api/versions/.*/labels$": "expert",
+    "/api/review/class|/api/versions(?!/.*/labels$)": "operator",
+    "/api/(rollouts|training|devices|enrolments)": "operator",
     "/api/accounts": "admin",
 }
 

@@ -310,6 +310,6 @@ def test_a_librarys_page_and_ledger_say_in_korean_which_claims_are_screening(fle
     wait_for(lambda: http.get(f"{api}/comparison").json()["ended_at"])
     pages = (f"/models/{second.sha256}", f"/models/{doubted[1].version.sha256}", "/models/ledger")
     version, first, ledger = (text_of(http.get(path)) for path in pages)
-    assert "합격 판정을 내리지 않습니다: green" in version
+    assert "적합 판정을 내리지 않습니다: green" in version
     assert "선별용: green" in ledger
     assert english_in(version + first + ledger) <= {"yellow", "colour", "herbs", "tray", "jpg"}

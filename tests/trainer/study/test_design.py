@@ -61,7 +61,9 @@ def test_only_the_papers_recipes_are_reduced_and_their_loss_is_kept(name):
     full = Recipe.load(name)
     small = reduced(full, [example(length=80), example(length=200)])
     assert (small == full) == (full.input.crop == "own-extent")
-    assert (small.loss, small.augmentation) == (full.loss, full.augmentation)
+    assert small.model_dump(include={"loss", "augmentation"}) == full.model_dump(
+        include={"loss", "augmentation"}
+    )
 
 
 def test_reducing_trims_the_margin_but_keeps_what_a_recipe_sees_of_size():
