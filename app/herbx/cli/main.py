@@ -3,7 +3,6 @@
 With `--json`, its code and values are on standard output too.
 """
 
-import atexit
 import gc
 import io
 import sys
@@ -53,7 +52,6 @@ for _group in (account, device, pool, model, rollout, agent, lot):
 
 def main() -> None:
     gc.set_threshold(*gc.get_threshold()[:2], 100)  # Full collections would slow every import.
-    atexit.register(gc.freeze)  # The last one would walk all of torch and MLflow, for nothing.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A file's name need not be UTF-8.
     try:
