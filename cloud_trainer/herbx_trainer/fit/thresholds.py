@@ -45,7 +45,7 @@ def set_aside(examples: Sequence[Example], seed: int) -> tuple[list[Example], li
                 if each.specimen not in chosen:
                     contents[getattr(each, unit)].append(each)
             taken, picked, left = 0, [], spare
-            for name in sorted(sizes, key=lambda name: _shuffled(name, seed)):
+            for name in sorted(sizes, key=lambda name: shuffled(name, seed)):
                 if taken < due and taken + sizes[name] <= 1.75 * due:
                     cost = Counter(each.label for each in contents[name])
                     if cost <= left:
@@ -110,5 +110,6 @@ def lowest_belief(
     return float(beyond[0]) if len(beyond) else 0.0
 
 
-def _shuffled(name: str, seed: int) -> bytes:
+def shuffled(name: str, seed: int) -> bytes:
+    """A sort key that is random, and yet fixed by the name and the seed."""
     return hashlib.sha256(f"{seed}/{name}".encode()).digest()

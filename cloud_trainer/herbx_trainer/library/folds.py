@@ -1,6 +1,5 @@
 """Which training pieces a library uses, and the folds over which it is cross-fitted."""
 
-import hashlib
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from herbx_store.snapshots import Example
+from herbx_trainer.fit.thresholds import shuffled
 
 FOLDS = 4
 _MOST_PIECES, _MOST_OF_A_CLASS, _ROOM_FOR_A_CLASS = 12_000, 2_000, 50
@@ -64,5 +64,4 @@ def _by_class(examples: Sequence[Example]) -> dict[str, list[Example]]:
 
 def _chance(name: str, seed: int) -> float:
     """Between 0 and 1, and fixed by the name."""
-    digest = hashlib.sha256(f"{seed}/{name}".encode()).digest()
-    return (int.from_bytes(digest[:6], "big") + 0.5) / 2**48
+    return (int.from_bytes(shuffled(name, seed)[:6], "big") + 0.5) / 2**48

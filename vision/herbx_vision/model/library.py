@@ -5,7 +5,6 @@ all, which is what refers a herb that the library never saw.
 """
 
 import io
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from herbx_vision.arrays import Floats
-from herbx_vision.model.class_reference import ClassReference
+from herbx_vision.model.class_reference import ClassReference, under
 from herbx_vision.model.outputs import HEAD, Outputs
 from herbx_vision.model.usual_light import UsualLight, backdrop
 from herbx_vision.photo.cutouts import Cutout
@@ -71,17 +70,16 @@ class Library:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], classes: int) -> "Library":
         """Raises `ValueError` or `KeyError` unless they fit each other and the classes."""
-        head, by_class = arrays["head"], defaultdict[str, dict[str, NDArray[Any]]](dict)
+        head = arrays["head"]
         if head.dtype != np.float32 or head.ndim != 2 or len(head) != classes:
             raise ValueError(f"library.npz: head {head.dtype}{head.shape}")
-        for key, values in arrays.items():
-            part, _, name = key.partition("/")
-            by_class[part][name] = values
         features = head.shape[1] - 1
-        references = [ClassReference.checked(by_class[str(at)], features) for at in range(classes)]
+        references = [
+            ClassReference.checked(under(str(at), arrays), features) for at in range(classes)
+        ]
         usual_light = {
-            at: UsualLight.checked(by_class[f"{at}-usual"], features)
+            at: UsualLight.checked(held, features)
             for at in range(classes)
-            if f"{at}-usual" in by_class
+            if (held := under(f"{at}-usual", arrays))
         }
         return cls(head, references, usual_light)
