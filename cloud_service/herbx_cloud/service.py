@@ -107,10 +107,12 @@ class Service:
 
     def _start_notices(self) -> None:
         from herbx_cloud.lots.feed import give_positions
+        from herbx_cloud.lots.recalled import RecalledLots
         from herbx_cloud.notices import delivery
         from herbx_cloud.notices.lookout import Lookout
 
         self._repeat("lot changes", lambda: give_positions(self._cloud.store), 5)
+        self._repeat("recalled lots", RecalledLots(self._cloud.store).step, 5, may_last=True)
         self._repeat("lookout", Lookout(self._cloud).step, 5)
         self._repeat("notices", lambda: delivery.step(self._cloud), 1)
 

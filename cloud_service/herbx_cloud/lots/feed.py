@@ -4,7 +4,7 @@ Writers commit in any order, so a number taken while writing could appear behind
 therefore gets its position only once it has committed, and those who give positions take turns.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from datetime import datetime
 from hashlib import sha256
 
@@ -12,7 +12,9 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, bindparam, func, select, update
 
 from herbx_protocol.lots import Amendment, LotRecord, Outcome, Reversal
+from herbx_registry.signing.recalls import recalled_bundles
 from herbx_store.restores import announcement
+from herbx_store.schema.base import now
 from herbx_store.schema.notices import lot_changes
 from herbx_store.store import Store
 
@@ -35,6 +37,7 @@ class LotSummary(BaseModel, frozen=True):
     high: float
     pieces: int
     model_sha256: str
+    model_recalled: bool = False
     closed_at: datetime | None
     released_at: datetime | None
     retest_of: str | None
@@ -67,22 +70,25 @@ def record(
     connection: Connection, arrived: Collection[tuple[LotRecord, str, datetime]]
 ) -> list[Change]:
     """Each is a lot, its site and when it last changed. The caller holds the lots' locks."""
-    ours = lot_changes.c.lot_id.in_([lot.id for lot, *_ in arrived])
-    latest = select(func.max(lot_changes.c.id)).where(ours).group_by(lot_changes.c.lot_id)
-    query = select(lot_changes.c.change).where(lot_changes.c.id.in_(latest.correlate(None)))
-    last = {each["lot"]["id"]: Change(**each) for each in connection.scalars(query)}
+    last, recalled = _latest(connection, [e.id for e, *_ in arrived]), recalled_bundles(connection)
     changes = []
     for lot, site, at in arrived:
-        summary, before = _summary(lot, site), last[lot.id].lot if lot.id in last else None
+        summary, before = _summary(lot, site, recalled), last.get(lot.id)
         if summary != before:
-            changes.append(_change(lot, summary, before, at))
-    if changes:
-        rows = [
-            {"lot_id": e.lot.id, "received_at": e.received_at, "change": e.model_dump(mode="json")}
-            for e in changes
-        ]
-        connection.execute(lot_changes.insert(), rows)
+            changes.append(_change(summary, before, at, lot.amendments, lot.reversals))
+    _append(connection, changes)
     return changes
+
+
+def record_recalls(connection: Connection, lot_ids: Collection[str]) -> None:
+    """Once for each whose model is recalled. The caller holds the lots' locks."""
+    recalled = recalled_bundles(connection)
+    changes = [
+        _change(before.model_copy(update={"model_recalled": True}), before, now())
+        for before in _latest(connection, lot_ids).values()
+        if before.model_sha256 in recalled and not before.model_recalled
+    ]
+    _append(connection, changes)
 
 
 def read(store: Store, cursor: str = START, limit: int = MOST) -> Changes:
@@ -121,7 +127,23 @@ def give_positions(store: Store) -> None:
             connection.execute(placed.values(position=bindparam("place"), era=era), places)
 
 
-def _summary(lot: LotRecord, site: str) -> LotSummary:
+def _latest(connection: Connection, lot_ids: Collection[str]) -> dict[str, LotSummary]:
+    ours = lot_changes.c.lot_id.in_(lot_ids)
+    latest = select(func.max(lot_changes.c.id)).where(ours).group_by(lot_changes.c.lot_id)
+    query = select(lot_changes.c.change).where(lot_changes.c.id.in_(latest.correlate(None)))
+    return {each["lot"]["id"]: LotSummary(**each["lot"]) for each in connection.scalars(query)}
+
+
+def _append(connection: Connection, changes: Collection[Change]) -> None:
+    if changes:
+        rows = [
+            {"lot_id": e.lot.id, "received_at": e.received_at, "change": e.model_dump(mode="json")}
+            for e in changes
+        ]
+        connection.execute(lot_changes.insert(), rows)
+
+
+def _summary(lot: LotRecord, site: str, recalled: Set[str]) -> LotSummary:
     copied = {"id", "reference", "supplier", "claim", "revision", "head", "signed", "forked"}
     return LotSummary(
         **lot.model_dump(include=copied),
@@ -129,6 +151,7 @@ def _summary(lot: LotRecord, site: str) -> LotSummary:
         site=site,
         pieces=lot.decision.tally.seeds,
         model_sha256=lot.model.sha256,
+        model_recalled=lot.model.sha256 in recalled,
         closed_at=lot.closed_at,
         released_at=lot.released.at if lot.released else None,
         retest_of=lot.retest_of.id if lot.retest_of else None,
@@ -139,9 +162,16 @@ def _summary(lot: LotRecord, site: str) -> LotSummary:
     )
 
 
-def _change(lot: LotRecord, summary: LotSummary, before: LotSummary | None, at: datetime) -> Change:
-    findings = lot.amendments[before.findings if before else 0 :]
-    reversals = lot.reversals[before.fails_undone if before else 0 :]
+def _change(
+    summary: LotSummary,
+    before: LotSummary | None,
+    at: datetime,
+    all_findings: tuple[Amendment, ...] = (),
+    all_reversals: tuple[Reversal, ...] = (),
+) -> Change:
+    findings = all_findings[before.findings if before else 0 :]
+    reversals = all_reversals[before.fails_undone if before else 0 :]
+    recalled = summary.model_recalled and not (before and before.model_recalled)
     voided = summary.voided_trays != (before.voided_trays if before else 0)
     was = before.outcome if before else None
     was_settled = bool(before and (before.closed_at or was == "fail"))
@@ -151,7 +181,7 @@ def _change(lot: LotRecord, summary: LotSummary, before: LotSummary | None, at: 
         received_at=at,
         lot=summary,
         outcome_before=was,
-        amended=bool(findings or reversals or voided or overturned),
+        amended=bool(findings or reversals or voided or overturned or recalled),
         new_findings=findings,
         new_reversals=reversals,
     )

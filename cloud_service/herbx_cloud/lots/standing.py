@@ -14,6 +14,7 @@ from herbx_lots.wording import headline
 from herbx_protocol.lot_events import ClockKnown, Released
 from herbx_protocol.lots import LotRecord, Outcome, folded
 from herbx_protocol.signatures import Trust
+from herbx_registry.signing.recalls import recalled_bundles
 from herbx_store.objects import NotArrivedError
 from herbx_store.store import Store
 
@@ -22,7 +23,7 @@ class Standing(NamedTuple):
     said: Phrase
     holds: bool
     instead: Outcome | None = None
-    """Unless the report holds, the result that the cloud has for these goods."""
+    """Unless the report holds, the result that can be relied on for these goods."""
 
 
 def standing_of(store: Store, verified: Verified, trust: Trust) -> Standing:
@@ -31,6 +32,15 @@ def standing_of(store: Store, verified: Verified, trust: Trust) -> Standing:
     signers = list_devices(store, revoked_too=True, only=verified.station.device_id)
     if not verified.issued_by_cloud and any(each.revoked_at for each in signers):
         raise RefusedError("report-station-revoked")
+    standing = _of_lot(store, verified, trust)
+    with store.read() as connection:
+        recalled = verified.model_sha256 in recalled_bundles(connection)
+    if recalled and standing.instead != "fail":
+        return Standing(phrase("standing-model-recalled"), False, "inconclusive")
+    return standing
+
+
+def _of_lot(store: Store, verified: Verified, trust: Trust) -> Standing:
     try:
         stored, found = checked_lot(store, verified.lot_id, trust)
     except NotArrivedError:

@@ -43,8 +43,9 @@ class Verified(NamedTuple):
     issued_by_cloud: bool
     carried: bool
     """The lot was begun in format 1, so its early part was not signed as it happened."""
+    model_sha256: str
     unapproved: bool = False
-    """The model that judged the lot."""
+    """Of that model, which judged the lot."""
     own_key: bool = False
     """The station had no cloud, so no fleet vouches for the key that signed."""
 
@@ -53,6 +54,7 @@ class _Summary(Message):
     reference: Name
     outcome: Outcome
     closed: bool
+    model_sha256: str
     carried: bool
     head: SignedEvent
     unapproved: bool = False
@@ -71,6 +73,7 @@ def sealed(content: bytes, lot: LotRecord, history: History, signer: Signer) -> 
         closed=not lot.is_open,
         carried=is_carried(history),
         head=history.events[-1],
+        model_sha256=lot.model.sha256,
         unapproved=lot.model.unapproved,
     )
     # Compressed, since an event may name thousands of pieces and must fit a spreadsheet's cell.
@@ -115,6 +118,7 @@ def verify(content: bytes, trust: Trust) -> Verified:
         issuer or station,
         issuer is None,
         summary.carried,
+        summary.model_sha256,
         summary.unapproved,
         own_key,
     )

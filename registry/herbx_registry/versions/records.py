@@ -22,6 +22,7 @@ from herbx_protocol.message import Message
 from herbx_protocol.plan import bundle_target
 from herbx_registry.signing.keys import Keyring
 from herbx_registry.signing.publication import Publication, State
+from herbx_registry.signing.recalls import recalled_bundles
 from herbx_store.schema.base import now
 from herbx_store.schema.releases import model_versions
 from herbx_store.store import Store
@@ -169,7 +170,8 @@ class VersionRecords:
         return self.of_hash(sha256) if sha256 else None
 
     def recalled(self) -> set[str]:
-        return set(self.published().repository.recalled)
+        with self.store.read() as connection:
+            return recalled_bundles(connection)
 
     def bundle(self, version: Version) -> bytes:
         content = self.store.objects.get(bundle_target(version.sha256))

@@ -10,11 +10,14 @@ from herbx_cloud.cloud import Cloud
 from herbx_cloud.console.app import build_console
 from herbx_cloud.ingest.lot_rows import catch_up
 from herbx_cloud.lots import feed, search
+from herbx_cloud.lots.recalled import RecalledLots
 from herbx_store.restores import lift_hold
 from herbx_store.schema.base import now
 from herbx_store.schema.records import lots
 from tests.support.console import client
-from tests.support.lots import TWO
+from tests.support.lots import JUDGE, TWO
+from tests.support.records import MODEL
+from tests.support.releases import PASSPHRASE
 
 both_databases = pytest.mark.parametrize("cloud", ["sqlite", "postgresql"], indirect=True)
 
@@ -49,6 +52,41 @@ def test_a_change_that_commits_late_is_not_passed_over(cloud, station):
     second = feed.read(cloud.store, first.cursor)
     read = [[each.lot.id for each in answer.changes] for answer in (first, second)]
     assert read == [[quick.history.id], [slow.history.id]]
+
+
+@both_databases
+def test_a_recall_reaches_each_lot_of_its_model_once(cloud, station):
+    recalls, other = RecalledLots(cloud.store), MODEL.model_copy(update={"sha256": "b" * 64})
+    station.upload(closed := station.lot(1).add(160).close())
+    station.upload(station.lot(2, opened={"judge": JUDGE.model_copy(update={"model": other})}))
+    recalls.step()
+    before = feed.read(cloud.store)
+    assert not any(each.lot.model_recalled for each in before.changes)
+    cloud.registry.recall([MODEL.sha256], "operator", "misses roasted ones", PASSPHRASE)
+    station.upload(late := station.lot(3).add(160).close())  # From a station that was offline.
+    for each in (recalls, recalls, RecalledLots(cloud.store)):
+        each.step()
+    told = feed.read(cloud.store, before.cursor).changes
+    assert [each.lot.id for each in told] == [late.record.id, closed.record.id]
+    assert all(each.lot.model_recalled and each.amended for each in told)
+    assert told[1].lot.model_copy(update={"model_recalled": False}) == before.changes[0].lot
+
+
+@pytest.mark.parametrize("cloud", ["postgresql"], indirect=True)
+def test_a_recall_reaches_a_lot_that_was_arriving_meanwhile(cloud, station, monkeypatch):
+    recalls, record = RecalledLots(cloud.store), feed.record
+
+    def recalled_before_the_commit(*given):
+        changes = record(*given)
+        cloud.registry.recall([MODEL.sha256], "operator", "misses roasted ones", PASSPHRASE)
+        recalls.step()
+        return changes
+
+    monkeypatch.setattr(feed, "record", recalled_before_the_commit)
+    station.upload(station.lot())
+    feed.give_positions(cloud.store)
+    recalls.step()
+    assert [each.lot.model_recalled for each in feed.read(cloud.store).changes] == [False, True]
 
 
 def test_a_cursor_that_a_restore_undid_misses_nothing(cloud, station, tmp_path):

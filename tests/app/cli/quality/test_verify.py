@@ -14,6 +14,8 @@ from herbx_protocol.lots import Act, LotLink, Weights
 from tests.support.cloud import enrol, new_cloud, serving
 from tests.support.lot_uploads import Uploader, clone
 from tests.support.lots import KIM, TWO, Lot
+from tests.support.records import MODEL
+from tests.support.releases import PASSPHRASE
 from tests.support.reports import report_of
 
 
@@ -82,6 +84,17 @@ def test_a_pass_of_goods_that_failed_at_another_station_is_refused(station, veri
     station.upload(other := station.lot(seed=3, supplier="Other").add(160).close())
     assert verify(report_of(same)) == "standing-failed-unlinked"
     assert "the final result: Pass." in verify(report_of(other))
+
+
+def test_a_pass_by_a_model_that_was_recalled_since_is_refused(station, verify):
+    station.upload(passed := station.lot(seed=1).add(160).close())
+    station.upload(failed := station.lot(seed=2, reference="L-2").add(0, 60).close())
+    not_arrived = station.lot(seed=3, reference="L-3").add(160).close()
+    reports = [report_of(each) for each in (passed, not_arrived)]
+    assert all("the final result: Pass." in verify(each) for each in reports)
+    station.cloud.registry.recall([MODEL.sha256], "operator", "misses roasted ones", PASSPHRASE)
+    assert set(map(verify, reports)) == {"standing-model-recalled"}
+    assert "has been recalled" in verify(report_of(failed))
 
 
 def test_a_revoked_stations_report_verifies_only_as_the_cloud_issues_it(station, verify):
