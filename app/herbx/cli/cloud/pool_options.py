@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from herbx.cli.cloud.opening import open_cloud
+from herbx.cli.cloud.opening import existing_cloud
 from herbx.cli.cloud.operator import actor
 from herbx.terminal.streams import marked, print_json, stdout
 
@@ -18,7 +18,7 @@ ByOption = Annotated[str | None, typer.Option(help="Who says so. By default, you
 def open_pool(name: str | None) -> "Pool":
     from herbx_cloud.labelling.pool.pools import Pool
 
-    return Pool.open(open_cloud().store, name)
+    return Pool.open(existing_cloud().store, name)
 
 
 def author(by: str | None) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from herbx.cli.cloud.claim_text import claims_json, print_claims
-from herbx.cli.cloud.opening import open_cloud
+from herbx.cli.cloud.opening import existing_cloud, open_cloud
 from herbx.terminal import score_text
 from herbx.terminal.streams import JsonFlag, percent, print_json, progress_bars, stderr, stdout
 from herbx_base.errors import RefusedError
@@ -57,7 +57,7 @@ def train(
     from herbx_trainer.data.contact_sheet import contact_sheet
     from herbx_trainer.recipe import Recipe
 
-    method, cloud = Recipe.load(recipe), open_cloud()
+    method, cloud = Recipe.load(recipe), open_cloud() if folder else existing_cloud()
     with progress_bars(progress_file) as report:
         seedless: list[Path] = []
         if folder:
