@@ -182,7 +182,7 @@ class Station:
                 new.model.backend,
                 lambda tray: classify_kept(new, tray.crops, tray.record.specimens),
             )
-        except DamageMetError:
+        except (DamageMetError, MachineError):  # These pass, and then a model can judge it.
             raise
         except HerbxError as error:
             raise UnavailableError(
@@ -204,9 +204,7 @@ class Station:
             lot = self.lot(lot_id)
         except DamageMetError:  # The file is mended by now, and the request is tried again.
             raise
-        except UnavailableError as error:
-            if isinstance(error.__cause__, MachineError):  # A model can judge it once this passes.
-                raise error.__cause__ from None
+        except UnavailableError:
             return self.lots.act(lot_id, events.Closed(**dict(act), abandoned=True), revision)
         if not lot.is_open:
             raise RefusedError("lot-closed", lot=lot.reference)
@@ -227,7 +225,7 @@ class Station:
     def follow_models(self) -> None:
         """Move open lots off withdrawn models where others can take them, and score the checks."""
         for lot in self.lots.open_lots():
-            with suppress(UnavailableError):
+            with suppress(UnavailableError, MachineError):
                 self.lot(lot.id)
         self._scorer.score_all()
 
