@@ -46,6 +46,7 @@ def render_page(report: "Report", language: Language) -> str:
     seeds = report.seeds
     marked = [seed for seed in seeds if seed.pending or seed.finding]
     compared = [seed for seed in marked if seed.prediction.verdict != "authentic"][:_MAX_COMPARED]
+    nearest = zip(compared, across_cores(references, compared), strict=True)
     by_tray: list[list[LotSeed]] = [[] for _ in report.trays]
     for seed in seeds:
         by_tray[seed.ref.tray - 1].append(seed)
@@ -68,7 +69,7 @@ def render_page(report: "Report", language: Language) -> str:
         doubted={line.at for line in lines if line.doubted},
         tray_numbers={tray.id: number for number, tray in enumerate(lot.trays, 1)},
         marked=marked,
-        references={seed.ref: found for seed in compared if (found := references(seed))},
+        references={seed.ref: found for seed, found in nearest if found},
         pictures=across_cores(pictures, marked),
     )
 
