@@ -48,12 +48,12 @@ def measure(inputs: Inputs) -> Section:
         spec("spec list")
         spec("spec remove", herb)
         [device] = shell.json(None, "device list")
-        shell("Fetch a station's doctor report", "device doctor", device["id"], may_fail=True)
+        shell("Fetch a station's doctor report", "device doctor", device["id"])
         agent = partial(shell, "`agent status`, `pin`, `resend`")
         agent("agent status")
         agent("agent pin", "inspector")
         agent("agent resend")
-        shell("`agent doctor`", "agent doctor", may_fail=True)  # There is no camera.
+        assert "camera" in shell("`agent doctor`", "agent doctor", may_fail=True)  # There is none.
         (empty := shell.home / "empty.jpg").write_bytes(tray_jpeg(0, inputs.seed))
         shell("`agent calibrate`", "agent calibrate", "empty", empty)
     return section
