@@ -4,6 +4,8 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 HAS_GPU := $(wildcard /dev/nvidiactl /dev/nvmap /dev/dxg)
 IS_JETSON := $(wildcard /etc/nv_tegra_release)
+# Some images set it. Then each process that a test or benchmark starts would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo up test test-deployed gpu-check bench chaos lint reference catalogue
 
