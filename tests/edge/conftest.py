@@ -1,8 +1,9 @@
-"""A real agent whose cloud is out of reach."""
+"""A real agent whose cloud is out of reach, and a real cloud that serves releases."""
 
 import shutil
 import socket
 from contextlib import ExitStack
+from functools import cache
 
 import pytest
 from fastapi.testclient import TestClient
@@ -11,12 +12,14 @@ from herbx_edge.agent import Agent
 from herbx_edge.home import AgentHome
 from herbx_edge.settings import AgentSettings
 from herbx_edge.web.api import make_app
+from herbx_registry.signing import keys
+from tests.support.agents import give_pins
 from tests.support.bundles import colour_bundle
 from tests.support.cloud import enrol, new_cloud, serving
-from tests.support.releases import install
+from tests.support.releases import Fleet, install
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def identity_folder(tmp_path_factory):
     home = tmp_path_factory.mktemp("cloud")
     cloud = new_cloud(home)
@@ -38,14 +41,26 @@ def home(herbx_home, identity_folder):
     return home
 
 
+@pytest.fixture(scope="session")
+def pin_files(tmp_path_factory):
+    give_pins(folder := tmp_path_factory.mktemp("pins"))
+    return folder
+
+
+@pytest.fixture
+def pins(herbx_home, pin_files):
+    """Those of `give_pins`, which are slow to hash."""
+    shutil.copytree(pin_files, AgentHome(herbx_home) / "", dirs_exist_ok=True)
+
+
 @pytest.fixture
 def start(home):
     """Starts an agent, after stopping the one before."""
     with ExitStack() as stack:
 
-        def start(**settings):
+        def start(folder=(), **settings):
             stack.close()
-            settings = {"threads": 1, "folder": {"settle_s": 0.02}} | settings
+            settings = {"threads": 1, "folder": {"settle_s": 0.02} | dict(folder)} | settings
             app = make_app(Agent(home, AgentSettings(**settings), stack))
             return stack.enter_context(TestClient(app, "http://localhost:8470"))
 
@@ -56,3 +71,21 @@ def start(home):
 @pytest.fixture
 def api(start):
     return start()
+
+
+@pytest.fixture(scope="session")
+def new_fleet(tmp_path_factory):
+    """The home of a cloud that has made its keys, and done nothing else."""
+    with Fleet(tmp_path_factory.mktemp("fleet")) as fleet:
+        return fleet.home
+
+
+_stretch_once = cache(keys._stretch)
+
+
+@pytest.fixture
+def fleet(herbx_home, new_fleet, monkeypatch):
+    """Stretching a passphrase is slow on purpose, so each result is remembered."""
+    monkeypatch.setattr(keys, "_stretch", _stretch_once)
+    with Fleet(shutil.copytree(new_fleet, herbx_home, dirs_exist_ok=True)) as fleet:
+        yield fleet

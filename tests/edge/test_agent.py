@@ -22,14 +22,13 @@ from herbx_edge.home import AgentHome
 from herbx_edge.uplink.identity import Identity
 from herbx_registry.rollout.health import Limits
 from herbx_store.schema.records import lots
-from tests.support.agents import SIGNED, agent_process, drain, give_pins, jpeg, versions
+from tests.edge.calls import CREDENTIAL, LOT
+from tests.support.agents import SIGNED, agent_process, drain, jpeg, versions
 from tests.support.books import Bench
 from tests.support.bundles import colour_bundle, tray
-from tests.support.cloud import enrol, new_cloud, serving, token
-from tests.support.releases import PASSPHRASE, approved
+from tests.support.cloud import PASSPHRASE, enrol, new_cloud, serving, token
+from tests.support.releases import approved
 from tests.support.services import wait_for
-
-LOT = {"supplier": "S", "claim": "red", "sacks": 1, "limit": 0.05} | SIGNED
 
 
 def herbx(*words):
@@ -102,12 +101,13 @@ def test_trays_are_answered_throughout_an_update_and_all_arrive_despite_a_kill(c
     assert set(stored) >= {(each["id"], 4, True) for each in answered}
 
 
-def test_a_lot_keeps_its_model_through_an_update_but_not_through_a_recall(cloud, herbx_home):
+def test_a_lot_keeps_its_model_through_an_update_but_not_through_a_recall(cloud, pins, herbx_home):
     wrong = release(cloud, swapped=True)
-    give_pins(AgentHome(herbx_home))
     with agent_process(herbx_home) as (_, client):
         wait_for(lambda: versions(client) == [1])
-        opened = client.request("POST", "/lots", json=LOT | {"reference": "A"}).json()
+        opened = client.request(
+            "POST", "/lots", json=LOT | {"reference": "A", "limit": 0.05}
+        ).json()
         lot = f"/lots/{opened['id']}"
         right = release(cloud)
         wait_for(lambda: versions(client) == [2])
@@ -128,7 +128,7 @@ def test_a_lot_keeps_its_model_through_an_update_but_not_through_a_recall(cloud,
 
 def test_the_agent_is_a_well_behaved_service(cloud, herbx_home, tmp_path):
     release(cloud)
-    credential = {"HERBX_AGENT_API__CREDENTIAL": "0123456789abcdef"}
+    credential = {"HERBX_AGENT_API__CREDENTIAL": CREDENTIAL}
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(f"\0herbx-test-{cloud.settings.port}")
         systemd.settimeout(60)

@@ -23,6 +23,7 @@ from herbx_edge.updates.slots import Slots
 from herbx_edge.web.api import make_app
 from herbx_lots.report import seal
 from herbx_registry.rollout.health import Limits
+from tests.edge.calls import open_lot
 from tests.support.agents import SIGNED, give_pins, jpeg
 from tests.support.bundles import colour_bundle, colour_library, tray
 from tests.support.cloud import enrol, new_cloud, serving
@@ -56,8 +57,7 @@ def run(home, tmp_path):
 
 
 def judged(api, reference, seed, close=True):
-    details = {"reference": reference, "supplier": "S", "claim": "red", "sacks": 1, "limit": 0.05}
-    lot = f"/lots/{api.post('/lots', json=details | SIGNED).raise_for_status().json()['id']}"
+    lot = open_lot(api, reference=reference, limit=0.05)
     api.post(f"{lot}/trays", content=jpeg(tray(6, 14, seed))).raise_for_status()
     if close:
         api.post(f"{lot}/close", json=SIGNED).raise_for_status()

@@ -17,14 +17,14 @@ from herbx_edge.storage import store_file
 from herbx_edge.uplink.outbox import Outbox
 from herbx_protocol import lot_events as events
 from herbx_protocol.receipts import Receipt, Receipts
+from tests.edge.calls import open_lot
 from tests.support import records
-from tests.support.agents import SIGNED, give_pins, jpeg
+from tests.support.agents import jpeg
 from tests.support.books import Bench
 from tests.support.bundles import tray
 from tests.support.services import wait_for
 
 PAGE = 4096
-LOT = {"reference": "L-1", "supplier": "Acme", "claim": "red", "sacks": 1, "limit": 0.2} | SIGNED
 
 
 def zero_page(path, number=0):
@@ -66,10 +66,9 @@ def look_after(bench):
     ("name", "spoil"),
     [*product(STORE_FILES, [zero_page, empty, remove]), *product(STORE_FILES[:2], [remove_folder])],
 )
-def test_a_station_serves_warns_keeps_the_file_and_recovers(home, start, name, spoil):
-    give_pins(home)
+def test_a_station_serves_warns_keeps_the_file_and_recovers(home, pins, start, name, spoil):
     api, photo = start(), jpeg(tray(5, 1))
-    lot = f"/lots/{api.post('/lots', json=LOT).json()['id']}"
+    lot = open_lot(api)
     before = api.post(f"{lot}/trays", content=photo).json()["lot"]
     agent = api.app.state.agent
     taught = agent.teaching.add(agent.frames.take(jpeg(tray(7, 0))), "red", "R-1")
@@ -108,12 +107,11 @@ def test_a_station_serves_warns_keeps_the_file_and_recovers(home, start, name, s
 
 @pytest.mark.parametrize("name", ["outbox/outbox.db", "lots/lots.sqlite"])
 def test_the_tray_that_first_meets_the_damage_is_judged_and_counted_once(
-    home, start, name, monkeypatch
+    home, pins, start, name, monkeypatch
 ):
     monkeypatch.setattr(Upkeep, "step", lambda _: None)  # Or its scrub would be first.
-    give_pins(home)
     api = start()
-    lot = f"/lots/{api.post('/lots', json=LOT).json()['id']}"
+    lot = open_lot(api)
     api.post(f"{lot}/trays", content=jpeg(tray(5, 0))).raise_for_status()
     start.stop()
     with closing(sqlite3.connect(home / name)) as database:

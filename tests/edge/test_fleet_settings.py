@@ -30,18 +30,11 @@ from tests.support.services import wait_for
 RED = colour_bundle()
 
 
-@pytest.fixture
-def fleet(tmp_path):
-    with Fleet(tmp_path / "cloud") as fleet:
-        yield fleet
-
-
 class Desk:
     """A station, with what follows the fleet's settings and what reads them."""
 
     def __init__(self, fleet, site="Busan", **own):
         self.station, self.own, self.fleet = fleet.station(site), AgentSettings(**own), fleet
-        self.station.identity.site = site
         self.home = AgentHome(self.station.folder.with_suffix(".home"))
         (self.home / "").mkdir(parents=True)
         self.pins = Inspectors(self.home / "pins.json")

@@ -7,17 +7,14 @@ import pytest
 from herbx_edge.updates.serving import Models
 from herbx_edge.updates.slots import Slots
 from herbx_protocol.plan import Approval
-from tests.support.agents import SIGNED, give_pins
+from tests.edge.calls import LOT
 from tests.support.bundles import colour_bundle
 from tests.support.releases import install
 from tests.support.services import wait_for
 
-LOT = {"reference": "L-1", "supplier": "Acme", "claim": "red", "sacks": 1, "limit": 0.2} | SIGNED
-
 
 @pytest.mark.parametrize("name", ["identity/identity.json", "pins.json"])
-def test_a_file_that_nobody_else_holds_is_made_again_from_its_spare(home, start, name):
-    give_pins(home)
+def test_a_file_that_nobody_else_holds_is_made_again_from_its_spare(home, pins, start, name):
     (home / f"{name}.spare").unlink(missing_ok=True)  # As the first release left it.
     start()
     start.stop()

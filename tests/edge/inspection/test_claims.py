@@ -12,17 +12,17 @@ from herbx_edge.inspection.claims import covering
 from herbx_edge.storage.store_file import DamageMetError
 from herbx_lots.specifications import Specifications
 from herbx_protocol.lots import Specification
-from herbx_protocol.plan import Approval, ModelPlan, Plan, Trial
+from herbx_protocol.plan import ModelPlan, Plan, Trial
 from herbx_protocol.trays import ModelRef
 from herbx_vision.backends import MachineError
-from tests.support.agents import SIGNED, give_pins, jpeg
+from tests.edge.calls import models_of, ok, open_lot, recall
+from tests.support.agents import SIGNED, jpeg
 from tests.support.bundles import GREEN, RED, colour_bundle, colour_library, tray
 from tests.support.releases import install
 from tests.support.services import wait_for
 
 LIBRARY = colour_library(screening=("yellow",))
 WITHOUT_YELLOW = colour_library(herbs={"red": RED, "green": GREEN})
-LOT = {"supplier": "S", "sacks": 1, "limit": 0.2} | SIGNED
 MODELS = {
     "old": colour_bundle("old"),
     "herbs": LIBRARY,
@@ -33,8 +33,7 @@ MODELS = {
 
 
 @pytest.fixture
-def home(home):
-    give_pins(home)
+def home(home, pins):
     return home
 
 
@@ -45,18 +44,12 @@ def api(home, start):
     return start()
 
 
-def ok(answer):
-    assert answer.is_success, answer.text
-    return answer.json()
-
-
-def open_lot(api, claim, **params):
-    details = LOT | {"reference": f"{claim}{params}", "claim": claim}
-    return ok(api.post("/lots", params=params, json=details))["id"]
+def lot_of(api, claim, model=None):
+    return open_lot(api, model, reference=f"{claim} {model}", claim=claim)
 
 
 def add(api, lot, frame):
-    return ok(api.post(f"/lots/{lot}/trays", content=jpeg(frame)))["lot"]
+    return ok(api.post(f"{lot}/trays", content=jpeg(frame)))["lot"]
 
 
 def flagged(result):
@@ -136,8 +129,8 @@ def test_loose_photos_stay_with_the_first_model_and_wait_if_it_goes(home, start)
     second = install(home / "models", MODELS["old"])
     api = start()
     assert drop(home, "a.jpg") == "red"
-    models = api.app.state.agent.station.models
-    recall(api, models.serving()["red"].ref, second)
+    models = models_of(api)
+    recall(api, models.serving()["red"].ref.sha256, second)
     (home / "inbox" / "b.jpg").write_bytes(jpeg(tray(3, 1)))
     wait_for(lambda: "loose photos" in str(ok(api.get("/status"))["warnings"]))
     start(folder={"claim": "old"})
@@ -164,10 +157,10 @@ def test_a_check_belongs_to_one_model_and_claim(home, api):
     for herb, fake in {"green": "red", "red": "green"}.items():
         specification = Specification(herb=herb, limit=0.2, look_alikes=[fake])
         Specifications(home.herbx_home).put(herb, specification)
-    lots = [open_lot(api, "green"), open_lot(api, "red", model="herbs"), open_lot(api, "red")]
+    lots = [lot_of(api, "green"), lot_of(api, "red", model="herbs"), lot_of(api, "red")]
 
     def checked():
-        return [bool(ok(api.get(f"/lots/{lot}"))["check"]) for lot in lots]
+        return [bool(ok(api.get(lot))["check"]) for lot in lots]
 
     for truth, frame in {"authentic": tray(0, 80), "counterfeit": tray(80, 0, 1)}.items():
         check = ok(api.post(f"/checks?truth={truth}&claim=green", content=jpeg(frame)))
@@ -185,74 +178,67 @@ def test_a_check_belongs_to_one_model_and_claim(home, api):
 
 
 def test_what_flagged_pieces_are_follows_trays_and_findings(api):
-    lot = open_lot(api, "green")
+    lot = lot_of(api, "green")
     add(api, lot, tray(4, 8, yellows=1))
     assert add(api, lot, tray(2, 9, 1))["recognised"] == {"red": 6, "yellow": 1}
     assert add(api, lot, tray(1, 9, 2))["recognised"] == {"red": 7, "yellow": 1}
-    seeds = [each for each in ok(api.get(f"/lots/{lot}/pending")) if each["tray"] == 1]
+    seeds = [each for each in ok(api.get(f"{lot}/pending")) if each["tray"] == 1]
     for finding, expected in [
         ("authentic", {"red": 3}),
         ("not-a-seed", {"red": 3}),
         ("counterfeit", {"red": 7, "yellow": 1}),
     ]:
         review = {"seeds": seeds, "finding": finding, "reason": "Seen"}
-        amended = api.post(f"/lots/{lot}/amendments", json=review | SIGNED)
+        amended = api.post(f"{lot}/amendments", json=review | SIGNED)
         assert ok(amended)["recognised"] == expected
 
 
 def test_after_a_recall_a_lot_is_judged_for_its_own_claim_or_not_at_all(home, start):
     install(home / "models", LIBRARY)
     api = start()
-    green, yellow = open_lot(api, "GREEN"), open_lot(api, "yellow")
+    green, yellow = lot_of(api, "GREEN"), lot_of(api, "yellow")
     add(api, green, tray(2, 9))
     add(api, yellow, tray(0, 0, 1, yellows=9))
-    kept = [install(home / "models", WITHOUT_YELLOW, 2)]
-    api = start()
-    models = api.app.state.agent.station.models
-    models.approve([Approval(**dict(each)) for each in kept], [LIBRARY.sha256])
-    lot = ok(api.get(f"/lots/{green}"))
+    kept = install(home / "models", WITHOUT_YELLOW, 2)
+    recall(api := start(), LIBRARY.sha256, kept)
+    lot = ok(api.get(green))
     assert (lot["model"]["version"], lot["model"]["claim"]) == (2, "green")
     assert (lot["decision"]["tally"]["authentic"], lot["recognised"]) == (9, {"red": 2})
-    assert api.get(f"/lots/{yellow}").json()["code"] == "lot-model-withdrawn"
+    assert api.get(yellow).json()["code"] == "lot-model-withdrawn"
 
     install(home / "models", MODELS["more"])
-    lot = ok(start().get(f"/lots/{yellow}"))
+    lot = ok(start().get(yellow))
     assert (lot["model"]["name"], lot["model"]["claim"]) == ("more", "yellow")
     assert (lot["decision"]["tally"]["authentic"], lot["screening"]) == (9, False)
-
-
-def recall(api, bundle, *kept):
-    approvals = [Approval(**dict(each)) for each in kept]
-    api.app.state.agent.station.models.approve(approvals, [bundle.sha256])
 
 
 def test_a_lot_that_was_opened_by_a_models_name_moves_to_a_library(home, start):
     install(home / "models", MODELS["old"])
     library = install(home / "models", LIBRARY)
-    lot = open_lot(api := start(), "old")
+    lot = lot_of(api := start(), "old")
     add(api, lot, tray(9, 2))
-    recall(api, MODELS["old"], library)
-    moved = ok(api.get(f"/lots/{lot}"))
+    recall(api, MODELS["old"].sha256, library)
+    moved = ok(api.get(lot))
     assert (moved["model"]["name"], moved["model"]["claim"]) == ("herbs", "red")
     assert moved["recognised"] == {"green": 2}
 
 
 def test_a_lot_that_no_model_can_judge_ends_only_as_inconclusive(api):
-    lot, signed = open_lot(api, "green"), SIGNED
+    lot = lot_of(api, "green")
     assert add(api, lot, tray(1, 79))["decision"]["outcome"] == "no-finding"
-    assert api.post(f"/lots/{lot}/abandon", json=signed).json()["code"] == "lot-can-be-judged"
-    recall(api, LIBRARY)
-    assert api.post(f"/lots/{lot}/close", json=signed).json()["code"] == "lot-model-withdrawn"
-    closed = ok(api.post(f"/lots/{lot}/abandon", json=signed))
-    review = {"seeds": ok(api.get(f"/lots/{lot}/pending")), "finding": "authentic"}
-    amended = ok(api.post(f"/lots/{lot}/amendments", json=review | signed | {"reason": "Seen"}))
+    assert api.post(f"{lot}/abandon", json=SIGNED).json()["code"] == "lot-can-be-judged"
+    recall(api, LIBRARY.sha256)
+    assert api.post(f"{lot}/close", json=SIGNED).json()["code"] == "lot-model-withdrawn"
+    closed = ok(api.post(f"{lot}/abandon", json=SIGNED))
+    review = {"seeds": ok(api.get(f"{lot}/pending")), "finding": "authentic"}
+    amended = ok(api.post(f"{lot}/amendments", json=review | SIGNED | {"reason": "Seen"}))
     assert [each["decision"]["outcome"] for each in (closed, amended)] == ["inconclusive"] * 2
-    assert api.post(f"/lots/{lot}/abandon", json=signed).status_code == 422
-    assert api.get(f"/lots/{lot}/report").is_success
+    assert api.post(f"{lot}/abandon", json=SIGNED).status_code == 422
+    assert api.get(f"{lot}/report").is_success
 
 
 def test_a_lot_is_not_abandoned_for_damage_that_is_mended_at_once(api, monkeypatch):
-    lot, lots = open_lot(api, "green"), api.app.state.agent.station.lots
+    lot, lots = lot_of(api, "green"), api.app.state.agent.station.lots
     read, damage = lots.lot, [DamageMetError("lot-store-failed", path="lots", cause="malformed")]
 
     def read_damaged_once(lot_id):
@@ -261,14 +247,14 @@ def test_a_lot_is_not_abandoned_for_damage_that_is_mended_at_once(api, monkeypat
         return read(lot_id)
 
     monkeypatch.setattr(lots, "lot", read_damaged_once)
-    assert api.post(f"/lots/{lot}/abandon", json=SIGNED).json().get("code") == "lot-can-be-judged"
-    assert ok(api.get(f"/lots/{lot}"))["closed_at"] is None
+    assert api.post(f"{lot}/abandon", json=SIGNED).json().get("code") == "lot-can-be-judged"
+    assert ok(api.get(lot))["closed_at"] is None
 
 
 def test_a_lot_is_not_abandoned_for_a_shortage_of_memory(home, start, monkeypatch):
     install(home / "models", MODELS["old"])
     library = install(home / "models", LIBRARY)
-    lot = open_lot(api := start(), "old")
+    lot = lot_of(api := start(), "old")
     add(api, lot, tray(9, 2))
 
     def run_out(*_):
@@ -276,16 +262,16 @@ def test_a_lot_is_not_abandoned_for_a_shortage_of_memory(home, start, monkeypatc
 
     with monkeypatch.context() as patch:
         patch.setattr(api.app.state.agent.station.lots, "rejudge", run_out)
-        recall(api, MODELS["old"], library)
-        assert api.post(f"/lots/{lot}/abandon", json=SIGNED).json().get("retry")
-    assert ok(api.get(f"/lots/{lot}"))["closed_at"] is None
+        recall(api, MODELS["old"].sha256, library)
+        assert api.post(f"{lot}/abandon", json=SIGNED).json().get("retry")
+    assert ok(api.get(lot))["closed_at"] is None
 
 
 def test_a_candidate_is_compared_only_on_claims_that_it_has(home, start):
     install(home / "models", WITHOUT_YELLOW, 2)
     install(home / "models", LIBRARY)
     api = start()
-    models = api.app.state.agent.station.models
+    models = models_of(api)
     trial = Trial(candidate=WITHOUT_YELLOW.sha256, shadow=True, up_to_rank=1)
     models.follow(Plan(models=[ModelPlan(name="herbs", stable=LIBRARY.sha256, trial=trial)]), "d")
     assert models.by_hash(WITHOUT_YELLOW.sha256)
@@ -304,13 +290,14 @@ def test_refused_replayed_and_check_trays_are_no_evidence_for_a_rollout(home, st
     models, trial = station.models, Trial(candidate=candidate.sha256, shadow=True, up_to_rank=1)
     models.follow(Plan(models=[ModelPlan(name="red", stable=stable.sha256, trial=trial)]), "d")
     assert models.by_hash(candidate.sha256)
-    lot, loose, last = open_lot(api, "red"), "b" * 32, "c" * 32
+    lot, loose, last = lot_of(api, "red"), "b" * 32, "c" * 32
     for route, frame in {
         "/checks?truth=authentic": tray(9, 0),
-        f"/lots/{lot}/trays": tray(8, 1, 1),
+        f"{lot}/trays": tray(8, 1, 1),
     }.items():
         assert [api.post(route, content=jpeg(frame)).is_success for _ in "12"] == [True, False]
-    [counted] = ok(api.get(f"/lots/{lot}"))["trays"]
+    opened = ok(api.get(lot))
+    lot, [counted] = opened["id"], opened["trays"]
     for tray_id, lot_id in [(counted["id"], lot), (loose, None), (loose, None), (last, None)]:
         station.inspect(Frame.of_photo(frame, jpeg(frame)), lot_id=lot_id, tray_id=tray_id)
 
@@ -330,8 +317,8 @@ def test_references_are_shown_only_beside_a_doubted_piece(api):
 
 
 def test_a_stations_report_shows_the_references_while_their_library_is_there(api):
-    add(api, lot := open_lot(api, "green"), tray(2, 9))
-    ok(api.post(f"/lots/{lot}/close", json=SIGNED))
-    assert api.get(f"/lots/{lot}/report").text.count('<div class="references">') == 2
-    recall(api, LIBRARY)
-    assert '<div class="references">' not in api.get(f"/lots/{lot}/report").text
+    add(api, lot := lot_of(api, "green"), tray(2, 9))
+    ok(api.post(f"{lot}/close", json=SIGNED))
+    assert api.get(f"{lot}/report").text.count('<div class="references">') == 2
+    recall(api, LIBRARY.sha256)
+    assert '<div class="references">' not in api.get(f"{lot}/report").text

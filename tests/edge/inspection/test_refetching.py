@@ -299,11 +299,10 @@ def test_a_broken_link_and_a_restart_lose_no_progress(station, monkeypatch):
     lots = [station.failed(f"L-{number}") for number in range(2)]
     station.upload()
     station.lose()
-    whole, got = httpx2.Response.iter_bytes, []
+    whole = httpx2.Response.iter_bytes
 
     def cut_short(answer, *_):
         content = b"".join(whole(answer))
-        got.append(len(content[:500]))
         yield content[:500]
         if content[500:]:
             raise httpx2.ReadError("the link broke")

@@ -12,8 +12,9 @@ from herbx_edge.inspection.retention import Retention
 from herbx_lots.report.evidence import Evidence
 from herbx_protocol import lot_events as events
 from herbx_protocol.receipts import Gap, Receipt, Receipts
+from tests.edge.calls import LOT, ok
 from tests.support import records
-from tests.support.agents import SIGNED, give_pins, jpeg
+from tests.support.agents import SIGNED, jpeg
 from tests.support.bundles import tray
 from tests.support.lots import TWO, pieces
 from tests.support.records import AT
@@ -235,10 +236,8 @@ def test_a_lot_that_changes_begins_to_age_again_and_its_photo_stays_refused(benc
         bench.add(bench.open("L-2"), 20, photo=int(photo, 16))
 
 
-def test_an_old_lot_opens_and_reports_and_says_where_its_pictures_are(home, start):
-    give_pins(home)
-    api, typed = start(), {"reference": "L", "supplier": "S", "claim": "red", "sacks": 1}
-    lot_id = api.post("/lots", json=typed | {"limit": 0.2} | SIGNED).json()["id"]
+def test_an_old_lot_opens_and_reports_and_says_where_its_pictures_are(pins, api):
+    lot_id = ok(api.post("/lots", json=LOT))["id"]
     api.post(f"/lots/{lot_id}/trays", content=jpeg(tray(1, 12)))
     found = {"seeds": [{"tray": 1, "seed": n + 1} for n in range(13)], "finding": "counterfeit"}
     assert api.post(f"/lots/{lot_id}/amendments", json=found | SIGNED | {"reason": "r"}).is_success

@@ -2,26 +2,21 @@
 
 import pytest
 
-from herbx_protocol.plan import Approval, ModelPlan, Plan, Reach
-from tests.support.agents import SIGNED, give_pins, jpeg
+from herbx_protocol.plan import ModelPlan, Plan, Reach
+from tests.edge.calls import LOT, models_of, ok, open_lot, recall
+from tests.support.agents import SIGNED, jpeg
 from tests.support.bundles import colour_library, tray
 from tests.support.releases import install
 from tests.support.services import wait_for
 
 FIRST, SECOND = colour_library(screening=("yellow",)), colour_library()
-LOT = {"supplier": "S", "sacks": 1, "limit": 0.2} | SIGNED
 
 
 @pytest.fixture
-def api(home, start):
-    give_pins(home)
+def api(home, pins, start):
     install(home / "models", FIRST, 1)
     install(home / "models", SECOND, 2)
     return start()
-
-
-def models_of(api):
-    return api.app.state.agent.station.models
 
 
 def grant(api, herbs, stable=SECOND):
@@ -39,48 +34,46 @@ def grant(api, herbs, stable=SECOND):
     wait_for(lambda: "red" not in models_of(api).serving())
 
 
-def open_lot(api, claim, reference="L-1"):
-    return api.post("/lots", json=LOT | {"reference": reference, "claim": claim})
+def refusal(api, claim):
+    return api.post("/lots", json=LOT | {"reference": "L-2", "claim": claim}).json()["code"]
 
 
 def add(api, lot, seed):
-    answer = api.post(f"/lots/{lot}/trays", content=jpeg(tray(0, 4, seed)))
-    assert answer.is_success, answer.text
-    return answer.json()["lot"]
+    return ok(api.post(f"{lot}/trays", content=jpeg(tray(0, 4, seed))))["lot"]
 
 
 def test_only_the_sites_herbs_can_be_claimed_but_an_open_lot_goes_on(api):
-    lot = open_lot(api, "green").json()["id"]
+    lot = open_lot(api, claim="green")
     before = add(api, lot, 1)
     grant(api, ("red",))
     assert [each["claim"] for each in api.get("/claims").json()] == ["red"]
-    assert api.get(f"/lots/{lot}").json() == before
-    assert open_lot(api, "green", "L-2").json()["code"] == "claim-not-at-site"
+    assert api.get(lot).json() == before
+    assert refusal(api, "green") == "claim-not-at-site"
     loose = api.post("/trays?claim=yellow", content=jpeg(tray(2, 3)))
     assert loose.json()["code"] == "claim-not-at-site"
-    assert open_lot(api, "red", "L-3").is_success
+    open_lot(api, reference="L-3")
     assert len(add(api, lot, 2)["trays"]) == 2
     assert "green" in api.get("/screen/checks").text
     assert api.app.state.agent.station.judge_for("green").herb == "green"
 
 
 def test_open_lot_outlasts_its_model_a_restart_and_a_recall(api, start):
-    lot = open_lot(api, "green").json()["id"]
+    lot = open_lot(api, claim="green")
     add(api, lot, 1)
     grant(api, ())
     api = start()
     assert api.get("/claims").json() == []
-    assert open_lot(api, "green", "L-2").json()["code"] == "station-site-gets-nothing"
+    assert refusal(api, "green") == "station-site-gets-nothing"
     assert add(api, lot, 2)["model"]["version"] == 2
 
     models = models_of(api)
-    models.approve([Approval(**dict(models.state.approved[FIRST.sha256]))], [SECOND.sha256])
+    recall(api, SECOND.sha256, models.state.approved[FIRST.sha256])
     grant(api, (), stable=FIRST)
     wait_for(lambda: "herbs" in models.serving())
     judged_again = add(api, lot, 3)
     assert (judged_again["model"]["version"], len(judged_again["trays"])) == (1, 3)
 
-    assert api.post(f"/lots/{lot}/close", json=SIGNED).is_success
+    assert api.post(f"{lot}/close", json=SIGNED).is_success
     models.wake()
     wait_for(lambda: not models.serving() and not models.slots.path(FIRST.sha256).exists())
     assert api.app.state.agent.status().warnings == ()

@@ -1,6 +1,7 @@
 """A station beside a GPU that builds, fails and recovers. The GPU is a fake."""
 
 import errno
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,8 @@ from herbx_edge.updates.serving import Models
 from herbx_protocol.plan import ModelPlan, Plan, Trial
 from herbx_vision.backends import CPU, selection
 from herbx_vision.runtime import onnxruntime
-from tests.support.agents import SIGNED, give_pins, jpeg
+from tests.edge.calls import models_of, open_lot
+from tests.support.agents import jpeg
 from tests.support.bundles import colour_bundle, tray
 from tests.support.gpu import faked_gpu
 from tests.support.releases import install
@@ -48,12 +50,6 @@ def doctor_on_the_gpu(api, home, monkeypatch):
     return f"{state}: {detail}"
 
 
-def open_lot(api, home):
-    give_pins(home)
-    delivery = {"reference": "L-1", "supplier": "S", "claim": "red", "sacks": 1, "limit": 0.02}
-    return f"/lots/{api.post('/lots', json=SIGNED | delivery).json()['id']}"
-
-
 def test_the_cpu_serves_while_an_engine_builds_and_the_station_says_so(
     gpu, start, home, monkeypatch
 ):
@@ -73,11 +69,12 @@ def test_the_cpu_serves_while_an_engine_builds_and_the_station_says_so(
     assert doctor_on_the_gpu(api, home, monkeypatch) == "ok: red runs on tensorrt"
 
 
+@pytest.mark.usefixtures("pins")
 def test_a_gpu_that_fails_costs_no_tray_no_bundle_and_no_open_lot(gpu, start, home, monkeypatch):
     install(home / "models", NEW, 2)
     api = start(backend="tensorrt")
     wait_for(lambda: serving(api).backend == "tensorrt")
-    lot = open_lot(api, home)
+    lot = open_lot(api, limit=0.02)
     with monkeypatch.context() as patch:
         patch.setattr(selection, "RETRY_WAITS_S", (3600,))
         gpu.fail("sticky")
@@ -91,7 +88,7 @@ def test_a_gpu_that_fails_costs_no_tray_no_bundle_and_no_open_lot(gpu, start, ho
         [warning] = status(api).warnings
         assert "cudaErrorIllegalAddress" in warning
         gpu.fail("")
-    api.app.state.agent.station.models.gpu.backends.on_change()
+    models_of(api).gpu.backends.on_change()
     wait_for(lambda: serving(api).backend == "tensorrt")
     assert (backend_of_a_tray(api), status(api).warnings) == ("tensorrt", ())
 
@@ -102,23 +99,25 @@ def test_a_backend_that_the_settings_name_and_the_station_lacks_blames_no_bundle
     assert "no CUDA provider" in status(api).warnings[0]
 
 
+@pytest.mark.usefixtures("pins")
 def test_memory_that_runs_short_sets_no_bundle_aside(start, home, monkeypatch):
     def short(*_):
         raise RuntimeError("Non-zero status code. Status Message: std::bad_alloc")
 
     install(home / "models", NEW, 2)
-    lot = open_lot(api := start(), home)
+    lot = open_lot(api := start(), limit=0.02)
     with monkeypatch.context() as patch:
         patch.setattr(onnxruntime.InferenceSession, "run", short)
         assert api.post(f"{lot}/trays", content=TRAY).status_code == 503
         api = start()
         assert "short of memory" in " ".join(status(api).warnings)
         assert status(api).releases.failures == ()
-    api.app.state.agent.station.models.wake()
+    models_of(api).wake()
     wait_for(lambda: not status(api).warnings)
     assert api.post(f"{lot}/trays", content=TRAY).json()["lot"]["model"]["version"] == 2
 
 
+@pytest.mark.usefixtures("pins")
 def test_an_open_lot_waits_for_a_model_that_cannot_be_loaded_just_now(start, home, monkeypatch):
     read = Path.read_bytes
 
@@ -128,7 +127,7 @@ def test_an_open_lot_waits_for_a_model_that_cannot_be_loaded_just_now(start, hom
         return read(path)
 
     install(home / "models", NEW, 2)
-    lot = open_lot(start(), home)
+    lot = open_lot(start(), limit=0.02)
     with monkeypatch.context() as patch:
         patch.setattr(Path, "read_bytes", short)
         api = start()
@@ -140,8 +139,7 @@ def test_an_open_lot_waits_for_a_model_that_cannot_be_loaded_just_now(start, hom
 def test_a_candidate_that_waits_for_its_engine_is_not_timed_as_slow(gpu, tmp_path):
     install(tmp_path, NEW, 2)
     install(tmp_path, old := colour_bundle(), 1)
-    models = Models(tmp_path, threads=1, in_use=lambda: {NEW.sha256})
-    try:
+    with closing(Models(tmp_path, threads=1, in_use=lambda: {NEW.sha256})) as models:
         wait_for(lambda: models.serving()["red"].model.backend == "tensorrt")
         gpu.fail("slow build")
         trial = Trial(candidate=NEW.sha256, shadow=True, up_to_rank=1)
@@ -152,8 +150,6 @@ def test_a_candidate_that_waits_for_its_engine_is_not_timed_as_slow(gpu, tmp_pat
         wait_for(lambda: models.status().comparisons[0].lots)
         [tally] = models.status().comparisons
         assert (tally.stable_ms, tally.candidate_ms) == (None, None)
-    finally:
-        models.close()
 
 
 def test_systemd_keeps_the_station_when_the_kernel_ends_a_build():

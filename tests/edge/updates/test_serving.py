@@ -96,8 +96,8 @@ def test_only_model_stays_after_non_finite_outputs(boot, tmp_path, monkeypatch):
     install(tmp_path, NEW, 2)
     models = boot()
     spoil_outputs(monkeypatch)
-    inspect(models)
-    assert models.status().failures == ()
+    assert {each.reason for each in inspect(models).predictions} == {"model-failure"}
+    assert (version(models), models.status().failures) == (2, ())
 
 
 @pytest.mark.parametrize("stage", ["__init__", "inspect"])

@@ -15,19 +15,14 @@ from herbx_protocol.status import DeviceStatus
 from herbx_registry.rollout.health import Limits
 from herbx_vision.backends import engines
 from tests.support.bundles import colour_bundle, colour_library
+from tests.support.cloud import PASSPHRASE
 from tests.support.gpu import faked_gpu
-from tests.support.releases import PASSPHRASE, Fleet, approved
+from tests.support.releases import approved
 from tests.support.services import wait_for
 
 V1, V2, V3 = (colour_library("red", seed=seed, ballast=3_000_000) for seed in (1, 2, 3))
 OTHER_ENCODER = colour_library("red", ballast=2_000_000)
 ENCODER_BYTES = encoder_part(V1.content).length
-
-
-@pytest.fixture
-def fleet(herbx_home):
-    with Fleet(herbx_home) as fleet:
-        yield fleet
 
 
 @pytest.fixture

@@ -1,9 +1,7 @@
-import io
 import itertools
 import json
 import threading
 import time
-import zipfile
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from hashlib import sha256
@@ -31,18 +29,14 @@ from herbx_protocol.plan import (
 from herbx_registry.rollout.steps import Wave
 from herbx_vision.backends import engines
 from tests.support.bundles import colour_bundle, tray
-from tests.support.releases import PASSPHRASE, Fleet, add_version, approved
+from tests.support.cloud import PASSPHRASE
+from tests.support.releases import Fleet, add_version, approved
 from tests.support.services import wait_for
+from tests.vision.archives import repacked
 
 V1, V2, V3 = (colour_bundle(seed=seed) for seed in (1, 2, 3))
 V2_URL = TARGETS_ROUTE + bundle_target(V2.sha256)
 TRAY = tray(3, 1)
-
-
-@pytest.fixture
-def fleet(tmp_path):
-    with Fleet(tmp_path) as fleet:
-        yield fleet
 
 
 @pytest.fixture
@@ -80,12 +74,8 @@ def assert_refused(station, cause):
     assert_still_serving_v1(station)
 
 
-def repacked(bundle, members):
-    archive, content = zipfile.ZipFile(io.BytesIO(bundle.content)), io.BytesIO()
-    with zipfile.ZipFile(content, "w") as changed:
-        for name, member in ({n: archive.read(n) for n in archive.namelist()} | members).items():
-            changed.writestr(name, member)
-    content = content.getvalue()
+def spoiled(bundle, members):
+    content = repacked(bundle.content, members)
     return replace(bundle, content=content, sha256=sha256(content).hexdigest())
 
 
@@ -163,7 +153,9 @@ def test_release_takes_two_requests_and_known_approvals_are_not_sent_again(fleet
 def test_station_follows_a_cloud_that_serves_each_file_alone(fleet, station):
     fleet.answers[LATEST_ROUTE] = lambda request: Response(status_code=404)
     fleet.release(V2)
+    fleet.requests.clear()
     station.update_to(2)
+    assert METADATA_ROUTE + "timestamp.json" in [each.url.path for each in fleet.requests]
 
 
 def test_large_files_come_by_themselves_and_in_pieces(fleet, station, monkeypatch):
@@ -306,7 +298,7 @@ def test_endless_download_is_refused(fleet, station, url):
     ],
 )
 def test_approved_bundle_that_cannot_be_used_is_set_aside(fleet, station, members, cause):
-    fleet.release(repacked(V2, members))
+    fleet.release(spoiled(V2, members))
     station.updater.check()
     [failure] = wait_for(lambda: station.models.status().failures)
     assert cause in failure.cause

@@ -15,7 +15,8 @@ from herbx_vision.backends import BackendError
 from herbx_vision.model.explain import views_of
 from herbx_vision.model.inference import Model
 from herbx_vision.photo.reading import decode_photo
-from tests.support.agents import SIGNED, give_pins, jpeg
+from tests.edge.calls import CREDENTIAL, ok, open_lot
+from tests.support.agents import SIGNED, jpeg
 from tests.support.bundles import colour_bundle, tray
 from tests.support.releases import install
 from tests.support.services import wait_for
@@ -28,17 +29,6 @@ LOT = {
     "sacks": 2,
     "limit": 0.1,
 } | SIGNED
-CREDENTIAL = "0123456789abcdef"
-
-
-@pytest.fixture
-def pins(home):
-    give_pins(home)
-
-
-def ok(response):
-    assert response.status_code == 200, response.text
-    return response.json()
 
 
 def cause(response, status=422):
@@ -72,7 +62,7 @@ def test_each_seed_gets_a_verdict_and_a_heatmap_with_no_cloud(api):
 
 def test_a_lot_goes_from_first_tray_to_report_across_a_restart(start, pins):
     api = start()
-    lot = f"/lots/{ok(api.post('/lots', json=LOT))['id']}"
+    lot = open_lot(api, **LOT)
     first = ok(api.post(f"{lot}/trays?sack=1", content=jpeg(tray(60, 1))))
     api = start()
     assert "tray 1 again" in cause(api.post(f"{lot}/trays?sack=2", content=jpeg(tray(60, 1))))
@@ -155,7 +145,7 @@ def test_every_kind_of_failure_has_a_code_and_the_callers_language(start, pins):
 
 
 def test_a_report_is_in_the_readers_language_unless_another_is_asked_for(api, pins):
-    report = f"/lots/{ok(api.post('/lots', json=LOT))['id']}/report"
+    report = f"{open_lot(api)}/report"
     korean = {"accept-language": "ko"}
     assert '<html lang="en"' in api.get(report).text
     assert '<html lang="ko"' in api.get(report, headers=korean).text
@@ -212,7 +202,7 @@ def test_a_filling_disk_warns_and_then_refuses_trays_but_keeps_what_is_unsent(st
 
 def test_the_watched_folder_feeds_lots_and_a_replay_counts_once(home, start, pins):
     api, inbox = start(), home / "inbox"
-    lot = f"/lots/{ok(api.post('/lots', json=LOT))['id']}"
+    lot = open_lot(api, **LOT)
     for folder in ("로트 7/2", "로트 7/top", "로트 7/3", "로트"):
         (inbox / folder).mkdir(parents=True)
         (inbox / folder / "a.jpg").write_bytes(TRAY)
@@ -236,7 +226,7 @@ def test_the_watched_folder_feeds_lots_and_a_replay_counts_once(home, start, pin
 @pytest.mark.parametrize("reference", ["2027/014", "done", ".5"])
 def test_the_watched_folder_feeds_a_lot_of_any_number(home, start, pins, reference):
     api, inbox = start(), home / "inbox"
-    lot = f"/lots/{ok(api.post('/lots', json=LOT | {'reference': reference}))['id']}"
+    lot = open_lot(api, reference=reference, sacks=2)
     (inbox / reference / "2").mkdir(parents=True)
     (inbox / reference / "2/a.jpg").write_bytes(TRAY)
     wait_for((inbox / "done" / reference / "2/a.jpg").exists)
@@ -312,9 +302,9 @@ def every_route(api):
     return [*read, *((method, path) for path in paths for method in paths[path])]
 
 
-@pytest.mark.parametrize(
-    "headers",
-    [
+def test_no_route_answers_another_sites_page(api):
+    routes = every_route(api)
+    for headers in [
         {"origin": "https://elsewhere.example"},
         {"origin": "http://localhost:3000"},
         {"origin": "null"},
@@ -322,10 +312,9 @@ def every_route(api):
         {"sec-fetch-site": "same-site"},
         {"host": "rebound.example:8470", "origin": "http://rebound.example:8470"},
         {"host": "localhost.rebound.example"},
-    ],
-)
-def test_no_route_answers_another_sites_page(api, headers):
-    assert {api.request(*route, headers=headers).status_code for route in every_route(api)} == {403}
+    ]:
+        answers = {api.request(*route, headers=headers).status_code for route in routes}
+        assert answers == {403}, headers
 
 
 def test_the_stations_own_pages_are_answered(api):

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from herbx_edge.inspection.inspectors import Inspectors
+from tests.edge.calls import recall
 from tests.support.agents import jpeg
 from tests.support.bundles import GREEN, RED, YELLOW, colour_library, tray
 from tests.support.releases import install
@@ -63,7 +64,7 @@ def test_a_wrong_delivery_is_named_and_a_screened_or_recalled_lot_never_looks_pa
     expect(latest).to_have_text(["yellow · Screening only", "red · Model herbs"])
 
     lot = api.get("/lots").json()[0]
-    api.app.state.agent.station.models.approve([], [lot["model"]["sha256"]])
+    recall(api, lot["model"]["sha256"])
     page.goto(f"/screen/lots/{lot['id']}")
     tap(page, "Close it as inconclusive")
     sign(page)

@@ -9,26 +9,16 @@ import pytest
 from PIL import ExifTags, Image
 
 from herbx_edge.capture.camera import Camera
+from herbx_edge.uplink.identity import Identity
 from herbx_lots.specifications import Specifications
 from herbx_protocol.lots import Specification
-from herbx_protocol.plan import Approval
-from tests.support.agents import BY_TWO, SIGNED, give_pins, jpeg
-from tests.support.bundles import colour_bundle, tray
+from tests.edge.calls import LOT, ok, open_lot, recall
+from tests.support.agents import BY_TWO, SIGNED, jpeg
+from tests.support.bundles import colour_bundle, colour_library, tray
 from tests.support.releases import install
 from tests.support.services import wait_for
 
-LOT = {"reference": "L-1", "supplier": "Acme", "claim": "red", "sacks": 1, "limit": 0.2}
-
-
-@pytest.fixture
-def home(home):
-    give_pins(home)
-    return home
-
-
-def ok(answer):
-    assert answer.is_success, answer.text
-    return answer.json()
+pytestmark = pytest.mark.usefixtures("pins")
 
 
 def code(answer):
@@ -38,10 +28,6 @@ def code(answer):
 
 def outcome(answer):
     return ok(answer).get("lot", answer.json())["decision"]["outcome"]
-
-
-def open_lot(api, **changes):
-    return f"/lots/{ok(api.post('/lots', json=LOT | SIGNED | changes))['id']}"
 
 
 def taken_by(model, frame):
@@ -63,7 +49,8 @@ def test_every_act_takes_a_pin_and_wrong_guesses_count_together(api):
     lot = open_lot(api)
     before = ok(api.post(f"{lot}/trays", content=jpeg(tray(9, 0))))["lot"]
     found = {"seeds": [{"tray": 1, "seed": 1}], "finding": "authentic", "reason": "Seen"}
-    body = LOT | found | {"sack": 1, "sample_g": 30, "picked_g": 0, "inspector": "Kim"}
+    body = LOT | found | {"sack": 1, "sample_g": 30, "picked_g": 0}
+    del body["pin"]
     acts = "close", "void", "release", "abandon", "amendments", "weights", "trays/1/void"
     urls = ["/lots", *(f"{lot}/{act}" for act in (*acts, "trays/1/sack"))]
     assert {code(api.post(url, json=body)) for url in urls} == {"invalid-values"}
@@ -98,7 +85,7 @@ def test_a_lot_whose_model_was_recalled_is_not_released(api):
     lot = open_lot(api)
     ok(api.post(f"{lot}/trays", content=jpeg(tray(40, 0))))
     closed = ok(api.post(f"{lot}/close", json=SIGNED))
-    api.app.state.agent.station.models.approve([], [closed["model"]["sha256"]])
+    recall(api, closed["model"]["sha256"])
     release = {"inspector": "Lee", "pin": "8765", "reason": "Laboratory"}
     assert code(api.post(f"{lot}/release", json=release)) == "lot-release-of-recalled"
 
@@ -107,7 +94,7 @@ def test_a_specification_holds_from_the_opening(home, api):
     herb = Specification(herb="red", limit=0.05, mass_limit=0.03, forbidden=["green"])
     Specifications(home.herbx_home).put("red", herb)
     assert ok(api.get("/claims"))[0]["specification"]["limit"] == 0.05
-    assert code(api.post("/lots", json=LOT | SIGNED)) == "limit-looser"
+    assert code(api.post("/lots", json=LOT)) == "limit-looser"
     lot, weighed = open_lot(api, limit=None), open_lot(api, reference="L-2", limit=0.01)
     Specifications(home.herbx_home).put("red", None)
     assert outcome(api.post(f"{lot}/trays", content=jpeg(tray(40, 1)))) == "review"
@@ -161,6 +148,25 @@ def test_a_check_with_the_camera_measures_no_uploaded_photo(api, monkeypatch):
     assert ok(api.get(lot))["unmeasured_sources"] == ["photo", "photo: camera"]
 
 
+def test_a_camera_that_took_the_test_lots_needs_no_check_until_it_changes(home, start, monkeypatch):
+    """A model's own test lots measure the source that they came through, and no other."""
+    ours = Identity.load(home / "identity").device_id
+    sources = f"{ours}/camera", f"{ours}/photo", f"{'0' * 32}/photo: phone"
+    install(home / "models", colour_library("red", authentic="red", sources=sources), 2)
+    api, frames = start(), (tray(40, 0, seed) for seed in range(9))
+    monkeypatch.setattr(Camera, "capture", lambda _: next(frames))
+
+    def result(reference, query="", content=None):
+        lot = open_lot(api, reference=reference)
+        return outcome(api.post(f"{lot}/trays{query}", content=content))
+
+    assert result("own camera", "?camera=true") == "pass"
+    assert result("any camera", content=jpeg(next(frames))) == "no-finding"
+    assert result("another station's", content=taken_by("phone", next(frames))) == "no-finding"
+    assert api.delete("/checks").is_success
+    assert result("new lamp", "?camera=true") == "no-finding"
+
+
 def test_a_check_outlives_an_update_and_a_recall_with_each_versions_own_counts(home, start):
     check(api := start())
     older = open_lot(api)
@@ -172,7 +178,7 @@ def test_a_check_outlives_an_update_and_a_recall_with_each_versions_own_counts(h
     ok(api.post("/checks?truth=authentic", content=jpeg(tray(10, 0, 7))))
     ok(api.post("/checks/sign", json=SIGNED))
     assert ok(api.get(older))["check"]["counts"]["of_authentic"]["authentic"] == 90
-    api.app.state.agent.station.models.approve([Approval(**dict(newer))], [colour_bundle().sha256])
+    recall(api, colour_bundle().sha256, newer)
     assert (outcome(api.get(older)), ok(api.get(older))["check"]["model"]["version"]) == ("pass", 2)
     install(home / "models", colour_bundle(swapped=True), 3)
     [scored] = ok(start().get("/checks"))

@@ -18,22 +18,21 @@ from playwright.sync_api import expect
 
 from herbx_base.errors import RefusedError
 from herbx_edge.network.phones import Phones
-from tests.support.agents import SIGNED, give_pins, jpeg
+from tests.edge.calls import CREDENTIAL, LOT
+from tests.support.agents import jpeg
 from tests.support.browser import open_page
 from tests.support.bundles import tray
 from tests.support.phones import OUTSIDE, join_network, listening
 from tests.support.screen import assert_whole, choose_photo, sign, tap
 from tests.support.services import wait_for
 
-CREDENTIAL = "0123456789abcdef"
 AS_PAGE = {"accept": "text/html"}
 
 
 @pytest.fixture(autouse=True)
-def network(monkeypatch, tmp_path, home):
+def network(monkeypatch, tmp_path, home, pins):
     join_network(monkeypatch)
     monkeypatch.setattr("herbx_edge.capture.camera.STABLE_PATHS", tmp_path / "no cameras")
-    give_pins(home)
 
 
 def ports_outside():
@@ -88,9 +87,8 @@ def test_nothing_listens_for_phones_until_a_person_asks_and_logins_outlast_a_res
 
 def test_a_phone_does_an_inspectors_work_and_no_more(home):
     with listening(home, credential=CREDENTIAL) as station, paired(home, station) as phone:
-        lot = {"reference": "L", "supplier": "S", "claim": "red", "sacks": 1, "limit": 0.1}
-        assert phone.post("/lots", json=lot | SIGNED).status_code == 200
-        assert phone.post("/lots", json=lot | SIGNED | {"pin": "0000"}).status_code == 403
+        assert phone.post("/lots", json=LOT).status_code == 200
+        assert phone.post("/lots", json=LOT | {"pin": "0000"}).status_code == 403
         assert phone.get("/lots", headers={"origin": f"https://{OUTSIDE}:1"}).status_code == 403
 
         paths = station.request("GET", "/openapi.json").json()["paths"]

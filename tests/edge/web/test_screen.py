@@ -11,6 +11,7 @@ from herbx_edge.capture.camera import Camera
 from herbx_edge.inspection.clock import Clock
 from herbx_edge.inspection.inspectors import Inspectors
 from herbx_protocol.lot_events import Diverged
+from tests.edge.calls import CREDENTIAL, LOT, ok, open_lot
 from tests.support.agents import jpeg
 from tests.support.bundles import tray
 from tests.support.screen import (
@@ -24,7 +25,6 @@ from tests.support.screen import (
 )
 
 SUPPLIER = "<img src=x> & 한약상"
-CREDENTIAL = "0123456789abcdef"
 
 
 @pytest.mark.browser
@@ -106,24 +106,18 @@ def test_one_key_goes_from_the_start_through_the_preview_to_a_seeds_views(api, m
         expect(page.locator("#preview")).to_be_visible()
 
 
-def open_lot(api, home):
-    Inspectors(home / "pins.json").set("Kim", "4321")
-    details = {"reference": "L", "supplier": "S", "claim": "red", "sacks": 1, "limit": 0.2}
-    return api.post("/lots", json=details | {"inspector": "Kim", "pin": "4321"}).json()["id"]
-
-
-def test_a_lot_opened_in_seoul_before_nine_has_that_days_date_on_every_page(in_seoul, api, home):
+def test_a_lot_opened_in_seoul_before_nine_has_that_days_date_on_every_page(in_seoul, pins, api):
     morning = datetime(
         datetime.now(timezone.utc).year + 1, 3, 2, 8, 30, tzinfo=timezone(timedelta(hours=9))
     )
     api.app.state.agent.station.lots.clock = Clock(lambda: morning.astimezone(timezone.utc))
-    lot = open_lot(api, home)
-    paths = "/", "/screen/lots", "/screen/new?reference=L", f"/screen/lots/{lot}/history"
-    for path in (*paths, f"/lots/{lot}/report"):
+    lot = open_lot(api, reference="L")
+    paths = "/", "/screen/lots", "/screen/new?reference=L", f"/screen{lot}/history"
+    for path in (*paths, f"{lot}/report"):
         assert f"{morning.year}-03-02 08:30 KST" in api.get(path).text, path
 
 
-def test_a_lot_with_a_wrong_clock_or_two_histories_says_so_in_lists_and_on_its_page(api, home):
+def test_a_lot_with_a_wrong_clock_or_two_histories_says_so_in_lists_and_on_its_page(pins, api):
     lots = api.app.state.agent.station.lots
     check(api, "red", "green")
     verified, lots.clock = (
@@ -131,7 +125,7 @@ def test_a_lot_with_a_wrong_clock_or_two_histories_says_so_in_lists_and_on_its_p
         Clock(lambda: datetime.fromtimestamp(0, timezone.utc)),
     )
     lots.clock.verified = verified
-    lot = open_lot(api, home)
+    lot = ok(api.post("/lots", json=LOT))["id"]
     added = api.post(f"/lots/{lot}/trays", content=jpeg(tray(40, 0))).json()
     assert added["lot"]["decision"]["outcome"] == "pass"
     assert "Two histories" not in api.get("/").text

@@ -20,7 +20,8 @@ from herbx_edge.settings import AgentSettings
 from herbx_edge.web.api import make_app
 from herbx_lots.specifications import Specifications
 from herbx_protocol.lots import Specification
-from tests.support.agents import jpeg
+from tests.edge.calls import open_lot
+from tests.support.agents import SIGNED, give_pins, jpeg
 from tests.support.bundles import GREEN, RED, YELLOW, colour_bundle, colour_library, tray
 from tests.support.releases import install
 from tests.support.screen import (
@@ -37,7 +38,6 @@ from tests.support.screen import (
 
 pytestmark = pytest.mark.browser
 HERB = "nux vomica"
-KIM = {"inspector": "Kim", "pin": "4321"}
 NUMBERS = itertools.count(1)
 
 
@@ -59,8 +59,7 @@ def api(identity_folder, tmp_path_factory):
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         patch.setattr("herbx_edge.capture.camera.STABLE_PATHS", folder / "no cameras")
         agent = Agent(home, AgentSettings(threads=1, folder={"settle_s": 0.02}), stack)
-        agent.pins.set("Kim", "4321")
-        agent.pins.set("Lee", "8765")
+        give_pins(home)
         api = stack.enter_context(TestClient(make_app(agent), "http://localhost:8470"))
         check(api, "red", "green")
         yield api
@@ -83,9 +82,7 @@ def visit(api, page):
     """Opens a lot with trays of so many red and green pieces, and shows it. Gives its API path."""
 
     def visit(*trays, **details):
-        typed = {"reference": f"L-{next(NUMBERS)}", "supplier": "S", "claim": "red", "sacks": 1}
-        opened = api.post("/lots", json=typed | {"limit": 0.2} | KIM | details).raise_for_status()
-        lot = f"/lots/{opened.json()['id']}"
+        lot = open_lot(api, **{"reference": f"L-{next(NUMBERS)}"} | details)
         for pieces in trays:
             api.post(f"{lot}/trays?sack=1", content=photo(*pieces)).raise_for_status()
         page.goto(f"/screen{lot}")
@@ -121,7 +118,7 @@ def test_a_used_number_is_a_retest_that_shows_the_first_result(api, page, visit)
     first = visit((5, 25), reference="Twice", limit=0.1)
     assert_result(page, "Fail")
     expect(page.locator("#outcome")).to_contain_text("above the limit of 10%")
-    api.post(f"{first}/close", json=KIM).raise_for_status()
+    api.post(f"{first}/close", json=SIGNED).raise_for_status()
     fill_new_lot(page, " twice", "red")
     expect(page.locator("#terms")).to_contain_text(re.compile("will be a retest.*Fail", re.S))
     expect(page.locator("#terms")).to_contain_text("Measured for this herb")
@@ -235,7 +232,7 @@ def test_long_advice_fits_the_display_in_both_languages(api, page, visit):
         "reason": "ridged",
         "seeds": api.get(f"{lot}/pending").json()[:1],
     }
-    decision = api.post(f"{lot}/amendments", json=KIM | review).json()["decision"]
+    decision = api.post(f"{lot}/amendments", json=SIGNED | review).json()["decision"]
     assert decision["more_sacks"] > len(decision["thin_sacks"]) > 0
     for switch, language in [("한국어", "ko"), ("English", "en")]:
         tap(page, switch)

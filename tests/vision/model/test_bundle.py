@@ -1,6 +1,5 @@
 import io
 import json
-import zipfile
 
 import numpy as np
 import pytest
@@ -10,18 +9,9 @@ from hypothesis import strategies as st
 from herbx_vision.model import bundle as bundles
 from herbx_vision.model.bundle import Bundle, BundleError
 from tests.support.bundles import colour_bundle, colour_library
+from tests.vision.archives import members_of, repacked
 
 GOOD = colour_bundle()
-
-
-def repacked(changes, zipped=GOOD.content):
-    archive, content = zipfile.ZipFile(io.BytesIO(zipped)), io.BytesIO()
-    with zipfile.ZipFile(content, "w") as copy:
-        for name, member in (
-            {name: archive.read(name) for name in archive.namelist()} | changes
-        ).items():
-            copy.writestr(name, member)
-    return content.getvalue()
 
 
 def manifest(**changes):
@@ -48,7 +38,7 @@ def pickled():
 )
 def test_a_wrong_bundle_is_refused_with_its_cause(changes, cause):
     with pytest.raises(BundleError, match=cause):
-        Bundle.from_bytes(repacked(changes))
+        Bundle.from_bytes(repacked(GOOD.content, changes))
 
 
 @pytest.mark.parametrize("shape", [(10**13,), (10**30,), (0, 10**15), (2**32, 2**32), (10**8,)])
@@ -57,15 +47,15 @@ def test_every_array_that_declares_a_huge_shape_is_refused_unread(shape):
     declared = {"descr": "<f4", "fortran_order": False, "shape": shape}
     np.lib.format.write_array_header_1_0(header, declared)
     for member in ("reference.npz", "library.npz"):
-        arrays = zipfile.ZipFile(io.BytesIO(bundle)).read(member)
-        for name in zipfile.ZipFile(io.BytesIO(arrays)).namelist():
-            changed = {member: repacked({name: header.getvalue()}, arrays)}
+        arrays = members_of(bundle)[member]
+        for name in members_of(arrays):
+            changed = {member: repacked(arrays, {name: header.getvalue()})}
             with pytest.raises(BundleError, match="declares a shape"):
-                Bundle.from_bytes(repacked(changed, bundle))
+                Bundle.from_bytes(repacked(bundle, changed))
 
 
 def test_fields_from_a_later_release_are_ignored():
-    assert Bundle.from_bytes(repacked(manifest(later=1))).manifest == GOOD.manifest
+    assert Bundle.from_bytes(repacked(GOOD.content, manifest(later=1))).manifest == GOOD.manifest
 
 
 def test_an_archive_that_unpacks_too_large_is_refused_unread(monkeypatch):

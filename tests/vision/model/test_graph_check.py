@@ -1,6 +1,3 @@
-import io
-import zipfile
-
 import onnx
 import pytest
 from onnx import helper
@@ -9,7 +6,9 @@ from herbx_base.errors import RefusedError
 from herbx_vision.model.bundle import Bundle
 from herbx_vision.model.graph_check import FIELDS, OPERATORS
 from tests.support.bundles import colour_bundle
+from tests.vision.archives import members_of, repacked
 
+GOOD = colour_bundle().content
 OUTSIDE = onnx.TensorProto(name="w", external_data=[{"key": "location", "value": "weights.bin"}])
 SPARSE = onnx.SparseTensorProto(indices=OUTSIDE)
 INNER = onnx.GraphProto(initializer=[OUTSIDE])
@@ -20,11 +19,7 @@ def with_node(operator="If", **more):
 
 
 def with_member(name, content):
-    source, made = zipfile.ZipFile(io.BytesIO(colour_bundle().content)), io.BytesIO()
-    with zipfile.ZipFile(made, "w") as archive:
-        for each in source.namelist():
-            archive.writestr(each, source.read(each) + content * (each == name))
-    return made.getvalue()
+    return repacked(GOOD, {name: members_of(GOOD)[name] + content})
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,4 @@
 import io
-import zipfile
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from herbx_protocol.encoder_part import encoder_part
 from herbx_vision.model.bundle import Bundle
 from herbx_vision.model.inference import Model
 from tests.support.bundles import GREEN, HERBS, RED, colour_bundle, colour_library, tray
+from tests.vision.archives import repacked
 
 
 @pytest.fixture(scope="module")
@@ -84,9 +84,6 @@ def test_a_bundle_for_another_locator_is_refused(tmp_path):
 
 def test_heads_that_do_not_fit_the_classes_are_refused():
     smaller = colour_library(herbs={"red": RED}).library.to_bytes()
-    whole = zipfile.ZipFile(io.BytesIO(colour_library().content))
-    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-        for name in whole.namelist():
-            archive.writestr(name, smaller if name == "library.npz" else whole.read(name))
+    content = repacked(colour_library().content, {"library.npz": smaller})
     with pytest.raises(RefusedError, match=r"library\.npz: head"):
-        Bundle.from_bytes(content.getvalue())
+        Bundle.from_bytes(content)
