@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import httpx2
 
+from herbx_base.phrases import phrase
 from herbx_edge.updates.serving import Models
 from herbx_edge.updates.updater import Updater
 from tests.support.bundles import colour_bundle, tray
@@ -72,6 +73,7 @@ def update_and_die(http, folder, at_step):
 
 if __name__ == "__main__":
     http, source = httpx2.Client(base_url=sys.argv[1], trust_env=False), Path(sys.argv[2])
+    str(phrase("value-missing"))  # Or every child would read the catalogue for itself.
     for at_step in itertools.count():
         copy = shutil.copytree(source, source.with_name(f"killed-{at_step:03}"), symlinks=True)
         if (child := os.fork()) == 0:

@@ -35,10 +35,12 @@ from tests.support.screen import (
     sign,
     tap,
 )
+from tests.support.services import wait_for
 
 pytestmark = pytest.mark.browser
 HERB = "nux vomica"
 NUMBERS = itertools.count(1)
+LOOK_EVERY_MS, PATIENCE_MS = 2000, 5000
 
 
 def photo(*pieces, **others):
@@ -68,6 +70,7 @@ def api(identity_folder, tmp_path_factory):
 @pytest.fixture(scope="module")
 def browser(api):
     with screen_of(api, refusals=(403, 409, 422)) as page:
+        page.clock.install()  # It keeps running.
         yield page
 
 
@@ -89,6 +92,11 @@ def visit(api, page):
         return lot
 
     return visit
+
+
+def skip_to_the_next_look(page):
+    """At which the page asks the station what has changed."""
+    page.clock.fast_forward(LOOK_EVERY_MS)
 
 
 def assert_result(page, headline):
@@ -166,6 +174,7 @@ def test_enter_leads_to_review_where_a_finding_names_its_class_and_can_be_taken_
 ):
     lot = visit(claim=HERB)
     api.post(f"{lot}/trays", content=photo(0, 30, yellows=1)).raise_for_status()
+    skip_to_the_next_look(page)
     assert_result(page, "Review needed")
     press_the_key(page, "/screen/lots/")
     tap(page, "Counterfeit")
@@ -286,6 +295,7 @@ def test_no_finding_leads_to_the_check_that_makes_it_a_pass(api, page, visit):
     page.locator("dialog[open] .primary").tap()
     expect(rows).to_contain_text(["Enough", "80 more needed"])
     api.post(f"/checks?claim={HERB}&truth=poppy", content=photo(80, 0)).raise_for_status()
+    skip_to_the_next_look(page)
     expect(rows).to_contain_text(["Enough", "Enough"])
     assert_whole(page)
     tap(page, "Sign the check")
@@ -304,6 +314,8 @@ def test_the_page_follows_the_lot_and_a_stale_close_is_refused(api, page, visit)
     page.keyboard.type("43")
     (folder := Path(api.get("/status").json()["watched_folder"]) / "Stale").mkdir()
     (folder / "tray.jpg").write_bytes(photo(2, 10))
+    wait_for((folder.parent / "done/Stale/tray.jpg").exists)
+    skip_to_the_next_look(page)
     expect(page.locator("#stale")).to_be_visible()
     expect(page.locator("#result .headline")).not_to_have_text("Pass")
     page.keyboard.type("21\n")
@@ -320,6 +332,7 @@ def test_a_phone_shows_the_lots_number_and_keeps_its_place_as_the_lot_changes(ap
     page.locator("#correct").focus()
     page.evaluate("document.querySelector('main').scrollTop = 100")
     api.post(f"{lot}/trays", content=photo(8, 0)).raise_for_status()
+    skip_to_the_next_look(page)
     expect(page.locator("#strip")).to_contain_text("Tray 2")
     expect(page.locator("#correct")).to_be_focused()
     a_line_px = 20  # The advice above may get shorter, which the browser makes up for.
@@ -330,7 +343,11 @@ def test_the_footer_says_when_the_station_hangs_and_recovers(page):
     page.goto("/screen/lots")
     held = []
     page.route("**/screen/status*", lambda route: held.append(route), times=1)
+    with page.expect_request("**/screen/status*"):
+        skip_to_the_next_look(page)
+    page.clock.fast_forward(PATIENCE_MS)
     expect(page.locator("footer")).to_have_text("The station does not answer.")
+    skip_to_the_next_look(page)
     expect(page.locator("footer")).to_contain_text("Unsent")
     held[0].abort()
 
@@ -341,6 +358,7 @@ def test_an_open_page_loses_its_pass_when_the_record_is_edited(api, page, visit)
     home = Path(api.get("/status").json()["watched_folder"]).parent
     with closing(sqlite3.connect(home / "lots" / "lots.sqlite")) as database, database:
         database.execute("UPDATE events SET text = replace(text, 'Honest', 'Hanil')")
+    skip_to_the_next_look(page)
     expect(page.locator("main")).to_contain_text("This record cannot be trusted")
     expect(page.locator("main")).not_to_contain_text("Pass")
     assert_whole(page)
