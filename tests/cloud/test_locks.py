@@ -1,11 +1,8 @@
 import subprocess
 import sys
 
-import pytest
-
 from herbx_base.errors import RefusedError
 from herbx_cloud.backup import back_up
-from tests.support.cloud import new_cloud
 
 HOLD = """
 import pathlib, sys
@@ -24,11 +21,6 @@ def refusal(cloud, alone):
         return error.code
 
 
-@pytest.fixture
-def cloud(tmp_path):
-    return new_cloud(tmp_path)
-
-
 def test_services_share_a_cloud_and_upkeep_has_it_alone(cloud):
     with cloud.in_use():
         assert [refusal(cloud, False), refusal(cloud, True)] == [None, "cloud-running"]
@@ -37,8 +29,8 @@ def test_services_share_a_cloud_and_upkeep_has_it_alone(cloud):
     assert refusal(cloud, True) is None
 
 
-def test_a_killed_service_holds_nothing(cloud, tmp_path):
-    command = [sys.executable, "-c", HOLD, tmp_path]
+def test_a_killed_service_holds_nothing(cloud, herbx_home):
+    command = [sys.executable, "-c", HOLD, herbx_home]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as service:
         service.stdout.readline()
         assert [refusal(cloud, False), refusal(cloud, True)] == [None, "cloud-running"]

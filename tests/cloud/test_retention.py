@@ -23,23 +23,10 @@ from herbx_store.schema.pool import labels
 from herbx_store.schema.records import trays
 from herbx_store.snapshots import Example, Snapshot
 from herbx_store.store import Store
-from tests.support.cloud import PASSPHRASE, new_cloud, serving
-from tests.support.lot_uploads import Uploader
+from tests.cloud.databases import both_stacks
+from tests.support.cloud import PASSPHRASE, serving
 from tests.support.records import packets_of, tray
-from tests.support.services import new_bucket, new_database, wait_for
-
-deployed_too = pytest.mark.parametrize("cloud", ["embedded", "deployed"], indirect=True)
-
-
-@pytest.fixture
-def cloud(request, herbx_home, monkeypatch):
-    settings = {}
-    if getattr(request, "param", "") == "deployed":
-        settings = new_bucket(monkeypatch) | {"database": new_database()}
-    cloud = new_cloud(herbx_home, **settings)
-    cloud.station = Uploader(cloud)
-    yield cloud
-    cloud.store.close()
+from tests.support.services import wait_for
 
 
 @pytest.fixture
@@ -55,13 +42,17 @@ def on_day(monkeypatch):
     return set_clock
 
 
-def send_on(cloud, on_day, days, first=0):
-    """A loose tray on each day. Returns their ids."""
-    sent = [tray(seed, crop_bytes=9, frame_bytes=99) for seed in range(first, first + len(days))]
-    for day, each in zip(days, sent, strict=True):
-        on_day(day)
-        cloud.station.send(packets_of(*each))
-    return [record.id for record, *_ in sent]
+@pytest.fixture
+def send_on(station, on_day):
+    def send(days, first=0):
+        """A loose tray on each day. Returns their ids."""
+        sent = [tray(first + n, crop_bytes=9, frame_bytes=99) for n in range(len(days))]
+        for day, each in zip(days, sent, strict=True):
+            on_day(day)
+            station.send(packets_of(*each))
+        return [record.id for record, *_ in sent]
+
+    return send
 
 
 def expired(cloud):
@@ -79,15 +70,15 @@ def sweep_on(store, on_day, days):
     return swept
 
 
-@deployed_too
-def test_old_frames_expire_only_by_the_setting_and_stay_expired_when_resent(cloud, on_day):
-    ids, before = send_on(cloud, on_day, range(5)), stored(cloud.store)
+@both_stacks
+def test_old_frames_expire_only_by_the_setting_and_stay_expired_when_resent(cloud, send_on, on_day):
+    ids, before = send_on(range(5)), stored(cloud.store)
     on_day(4.1)
     assert tidy(cloud.store, None) == (0, 0, 0, 0)
     assert tidy(cloud.store, 3, dry_run=True) == (2, 198, 0, 0)
     assert (expired(cloud), stored(cloud.store)) == (set(), before)
     assert tidy(cloud.store, 3) == (2, 198, 2, 0)
-    send_on(cloud, on_day, [5])
+    send_on([5])
     assert (expired(cloud), len(stored(cloud.store))) == ({*ids[:2]}, len(before) - 2)
     with pytest.raises(packs.ExpiredError):
         packs.read_frame(cloud.store, ids[0])
@@ -96,26 +87,28 @@ def test_old_frames_expire_only_by_the_setting_and_stay_expired_when_resent(clou
 
 
 @pytest.mark.parametrize("days", [(0, 1, 740), (0, 740, 1), (0, 1, 2, 3, 4, -740, 4)])
-def test_a_wrong_clock_expires_nothing_early(cloud, on_day, days):
-    ids = send_on(cloud, on_day, days)
+def test_a_wrong_clock_expires_nothing_early(cloud, send_on, on_day, days):
+    ids = send_on(days)
     for day in (days[-1], 741):
         on_day(day)
         tidy(cloud.store, 3)
     assert expired(cloud) == ({*ids[:2]} if len(days) > 3 else set())
 
 
-@deployed_too
-def test_frames_stay_for_labels_and_for_lots_that_are_open_or_failed(cloud, on_day):
-    lots = [cloud.station.lot(seed, reference=f"L-{seed}").add(20, 0) for seed in range(4)]
+@both_stacks
+def test_frames_stay_for_labels_and_for_lots_that_are_open_or_failed(
+    cloud, station, send_on, on_day
+):
+    lots = [station.lot(seed, reference=f"L-{seed}").add(20, 0) for seed in range(4)]
     passed, tested, failed, _ = lots
     failed.add(0, 20).find(2, 20)
     for lot in (passed, tested, failed):
         lot.close()
     for lot in lots:
-        cloud.station.upload(lot)
+        station.upload(lot)
         for record, _ in lot.trays:
-            cloud.station.send(frame_packets(record.id, record.id.encode()))
-    labelled, *_ = send_on(cloud, on_day, (0, 1), first=100)
+            station.send(frame_packets(record.id, record.id.encode()))
+    labelled, *_ = send_on((0, 1), first=100)
     with cloud.store.write() as connection:
         connection.execute(update(trays).where(trays.c.lot_id.is_not(None)).values(sequence=0))
         for scope, target in ("photo", labelled), ("lot", tested.history.id):
@@ -127,19 +120,19 @@ def test_frames_stay_for_labels_and_for_lots_that_are_open_or_failed(cloud, on_d
     assert b"Its photo has expired" in report(cloud, passed.history.id).render("html")
 
 
-def test_a_pack_stays_while_any_frame_in_it_does(cloud, on_day):
+def test_a_pack_stays_while_any_frame_in_it_does(cloud, station, send_on, on_day):
     together = tray(0), tray(50)
-    cloud.station.send([packet for each in together for packet in packets_of(*each)])
-    send_on(cloud, on_day, [1], first=1)
+    station.send([packet for each in together for packet in packets_of(*each)])
+    send_on([1], first=1)
     on_day(9)
     assert tidy(cloud.store, 1) == (1, 50_000, 0, 0)
     assert packs.read_frame(cloud.store, together[1][0].id) == together[1][2]
 
 
-@deployed_too
-def test_an_orphan_goes_after_a_week_of_sweeps_unless_a_snapshot_names_it(cloud, on_day):
+@both_stacks
+def test_an_orphan_goes_after_a_week_of_sweeps_unless_a_snapshot_names_it(cloud, send_on, on_day):
     store = cloud.store
-    send_on(cloud, on_day, [0])
+    send_on([0])
     [place] = packs.store_pack(store, [b"in a snapshot"])
     example = Example("id", "a", "train", "g", "g", None, True, Box(0, 0, 1, 1), place)
     Snapshot("name", ("a",), "a", False, False, [example], store.objects).save()
@@ -150,39 +143,41 @@ def test_an_orphan_goes_after_a_week_of_sweeps_unless_a_snapshot_names_it(cloud,
     assert (sweep_on(store, on_day, [6]), stored(store)) == ((1, 0), named)
 
 
-def test_a_store_that_lists_in_another_order_loses_nothing(cloud, on_day, monkeypatch):
-    send_on(cloud, on_day, range(3))
+def test_a_store_that_lists_in_another_order_loses_nothing(cloud, send_on, on_day, monkeypatch):
+    send_on(range(3))
     keys = cloud.store.objects.keys
     monkeypatch.setattr(cloud.store.objects, "keys", lambda at: sorted(keys(at), reverse=True))
     assert sweeping.unnamed(cloud.store) == []
 
 
-def test_the_service_tidies_daily_by_the_setting(cloud, on_day, monkeypatch):
+def test_the_service_tidies_daily_by_the_setting(cloud, send_on, on_day, monkeypatch):
     cloud.settings = cloud.settings.model_copy(update={"keep_frames_days": 1})
-    ids = send_on(cloud, on_day, range(2))
+    ids = send_on(range(2))
     on_day(9)
     monkeypatch.setattr(retention, "_FIRST_AFTER_S", 0)
     with serving(cloud):
         wait_for(lambda: expired(cloud) == {ids[0]})
 
 
-def test_what_a_killed_write_left_is_collected(cloud, on_day):
-    send_on(cloud, on_day, [0])
+def test_what_a_killed_write_left_is_collected(cloud, send_on, on_day):
+    send_on([0])
     left = (cloud.folder / "objects" / min(stored(cloud.store))).with_name(".0123.pending")
     left.touch()
     assert (sweep_on(cloud.store, on_day, range(8)), left.exists()) == ((1, 0), False)
 
 
-def test_two_databases_on_one_store_do_not_take_each_others_images(cloud, on_day, tmp_path):
+def test_two_databases_on_one_store_do_not_take_each_others_images(
+    cloud, send_on, on_day, tmp_path
+):
     other = Store(Store.in_folder(tmp_path / "other").engine.url, cloud.store.objects)
-    send_on(cloud, on_day, [0])
+    send_on([0])
     for day in range(9):
         assert [sweep_on(each, on_day, [day]).deleted for each in (other, cloud.store)] == [0, 0]
 
 
-@deployed_too
+@both_stacks
 @pytest.mark.parametrize("moment", ["before the commit", "after the rows are read"])
-def test_an_orphan_that_is_sent_again_as_it_is_swept_is_not_lost(cloud, on_day, moment):
+def test_an_orphan_that_is_sent_again_as_it_is_swept_is_not_lost(cloud, station, on_day, moment):
     record, _, frame = sent = tray(specimens=0, frame_bytes=99)
     packs.store_pack(cloud.store, [frame])
     sweep_on(cloud.store, on_day, range(7))
@@ -192,7 +187,7 @@ def test_an_orphan_that_is_sent_again_as_it_is_swept_is_not_lost(cloud, on_day, 
         return lambda *given: (work(*given), next_work())[0]
 
     def send():
-        cloud.station.send(packets_of(*sent))
+        station.send(packets_of(*sent))
 
     with pytest.MonkeyPatch.context() as patch:
         if moment == "before the commit":
@@ -214,8 +209,8 @@ def test_an_orphan_that_is_sent_again_as_it_is_swept_is_not_lost(cloud, on_day, 
     assert packs.read_frame(cloud.store, record.id) == frame
 
 
-def test_a_sweep_that_is_killed_is_finished_by_the_next(cloud, on_day, monkeypatch):
-    send_on(cloud, on_day, range(3))
+def test_a_sweep_that_is_killed_is_finished_by_the_next(cloud, send_on, on_day, monkeypatch):
+    send_on(range(3))
     on_day(9)
     with monkeypatch.context() as patch:
         patch.setattr(cloud.store.objects, "delete", lambda _: 1 / 0)
@@ -224,11 +219,13 @@ def test_a_sweep_that_is_killed_is_finished_by_the_next(cloud, on_day, monkeypat
     assert (tidy(cloud.store, 1), packs.damaged_packs(cloud.store)) == ((0, 0, 2, 0), {})
 
 
-def test_a_backup_is_whole_though_frames_expire_while_it_runs(cloud, on_day, tmp_path, monkeypatch):
+def test_a_backup_is_whole_though_frames_expire_while_it_runs(
+    cloud, send_on, on_day, tmp_path, monkeypatch
+):
     cloud.registry.make_keys(PASSPHRASE)
-    ids = send_on(cloud, on_day, [0])
+    ids = send_on([0])
     earlier = backup.back_up(cloud, tmp_path / "backups")
-    ids += send_on(cloud, on_day, [1, 2], first=1)
+    ids += send_on([1, 2], first=1)
     on_day(9)
     listed, once = cloud.store.objects.keys, [lambda: tidy(cloud.store, 1)]
 
@@ -249,11 +246,11 @@ def test_a_backup_is_whole_though_frames_expire_while_it_runs(cloud, on_day, tmp
         tidy(restored.store, 1)
 
 
-def test_the_command_tries_a_setting_only_in_a_dry_run(cloud, on_day):
+def test_the_command_tries_a_setting_only_in_a_dry_run(cloud, send_on, on_day):
     def herbx(*words):
         return CliRunner().invoke(app, ["cloud", "tidy", *words])
 
-    send_on(cloud, on_day, range(3))
+    send_on(range(3))
     on_day(9)
     tried = json.loads(herbx("--dry-run", "--keep-frames-days", "1", "--json").stdout)
     assert (tried["expired_frames"], tried["expired_bytes"]) == (2, 198)

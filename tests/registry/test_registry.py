@@ -19,7 +19,8 @@ from herbx_store.schema.base import now
 from herbx_store.schema.releases import ledger, release_files
 from herbx_store.store import Store
 from tests.support.bundles import colour_bundle
-from tests.support.releases import PASSPHRASE, add_version, approved
+from tests.support.cloud import PASSPHRASE
+from tests.support.releases import add_version, approved
 from tests.support.services import new_database
 
 V1, V2 = colour_bundle(seed=1), colour_bundle(seed=2)

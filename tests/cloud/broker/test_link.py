@@ -128,12 +128,14 @@ def test_a_refusal_comes_back_to_the_station(sender):
 
 
 def test_an_upload_keeps_under_its_cap(cloud, tmp_path):
-    sender = Sender(enrol(cloud, tmp_path), tmp_path, UploadSettings(max_kb_per_s=500))
-    sender.outbox.put_tray(*tray(300, frame_bytes=4 * 127_000))
-    started = time.monotonic()
-    with sender:
+    sent = tray(300, frame_bytes=4 * 127_000)
+    sizes = list(map(len, packets_of(*sent)))
+    with Sender(enrol(cloud, tmp_path), tmp_path, UploadSettings(max_kb_per_s=500)) as sender:
+        wait_for(lambda: sender.uplink.connected)  # Or the time to connect would count.
+        started = time.monotonic()
+        sender.outbox.put_tray(*sent)
         sender.drain()
-    assert time.monotonic() - started > 3 * 127 / 500
+        assert time.monotonic() - started > (sum(sizes) - max(sizes)) / 500_000
 
 
 def test_a_station_can_use_only_its_own_topics(cloud, sender, tmp_path):

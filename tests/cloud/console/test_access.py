@@ -14,7 +14,7 @@ from herbx_base.errors import RefusedError
 from herbx_cloud.backup import back_up, restore
 from herbx_cloud.cloud import Cloud
 from herbx_cloud.console import accounts
-from herbx_cloud.console.app import ROUTERS, build_console
+from herbx_cloud.console.app import ROUTERS
 from herbx_cloud.console.reference import role_of
 from herbx_cloud.console.throttle import WINDOW_S, Throttle
 from herbx_cloud.settings import CloudSettings
@@ -45,16 +45,6 @@ CHANGES = {
     "/api/teach/(photos|acceptance|rejection|reconsideration)": "expert",
     "/api/teach/(training|versions)": "operator",
 }
-
-
-@pytest.fixture
-def cloud(herbx_home):
-    return new_cloud(herbx_home)
-
-
-@pytest.fixture
-def app(cloud):
-    return build_console(cloud)
 
 
 def bearer(app, token):

@@ -1,18 +1,9 @@
-import pytest
-
 from herbx_base.errors import UnavailableError
 from herbx_cloud.console import accounts
-from herbx_cloud.console.app import build_console
-from tests.support.cloud import new_cloud
 from tests.support.console import client
 
 KOREAN = {"accept-language": "ko-KR,ko;q=0.9"}
 PAGE = {"accept": "text/html"}
-
-
-@pytest.fixture
-def app(tmp_path):
-    return build_console(new_cloud(tmp_path))
 
 
 def test_an_error_has_its_code_and_is_worded_for_the_caller(app):

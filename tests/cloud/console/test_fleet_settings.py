@@ -14,20 +14,18 @@ from herbx_edge.home import AgentHome
 from herbx_edge.settings import AgentSettings
 from herbx_edge.web.api import make_app
 from herbx_lots.specifying import Amending
-from herbx_registry.registry import Registry
 from herbx_registry.rollout.health import Limits
 from tests.support.browser import open_page
 from tests.support.bundles import colour_bundle
-from tests.support.cloud import PASSPHRASE, admit, enrol, new_cloud, serving
+from tests.support.cloud import PASSPHRASE, admit, enrol, serving
 from tests.support.console import account, client, served, sign_in, text_of
 from tests.support.releases import approved
 from tests.support.screen import screen_of, tap
 from tests.support.services import wait_for
 
 
-def test_a_running_station_follows_and_the_console_shows_how(herbx_home, monkeypatch):
-    monkeypatch.setattr(Registry, "mirror", lambda self: None)
-    cloud, home = new_cloud(herbx_home), AgentHome(herbx_home)
+def test_a_running_station_follows_and_the_console_shows_how(cloud, herbx_home, no_mirror):
+    home = AgentHome(herbx_home)
     console = client(build_console(cloud), "admin")
 
     def change(route="changes", **fields):
@@ -82,8 +80,7 @@ def test_a_running_station_follows_and_the_console_shows_how(herbx_home, monkeyp
 
 
 @pytest.mark.browser
-def test_a_dialog_says_what_follows_and_then_shows_the_codes(herbx_home):
-    cloud = new_cloud(herbx_home)
+def test_a_dialog_says_what_follows_and_then_shows_the_codes(cloud):
     cloud.registry.make_keys(PASSPHRASE)
     admit(cloud.store, "Busan")
     with served(cloud) as url, open_page(refusals=[400, 412]) as page:
@@ -116,9 +113,8 @@ def test_a_dialog_says_what_follows_and_then_shows_the_codes(herbx_home):
 
 
 @pytest.mark.browser
-def test_an_inspector_chooses_a_pin_on_the_screen_with_their_code(herbx_home, monkeypatch):
-    monkeypatch.setattr(Registry, "mirror", lambda self: None)
-    cloud, home = new_cloud(herbx_home), AgentHome(herbx_home)
+def test_an_inspector_chooses_a_pin_on_the_screen_with_their_code(cloud, herbx_home, no_mirror):
+    home = AgentHome(herbx_home)
     with serving(cloud), ExitStack() as stack:
         enrol(cloud, home / "identity", "Busan")
         rollouts.start(cloud, approved(cloud.registry, colour_bundle()), (), Limits(), "mina")

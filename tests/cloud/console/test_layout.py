@@ -12,6 +12,7 @@ from herbx_cloud.notices.addresses import add as add_address
 from tests.support.browser import open_page
 from tests.support.busy_cloud import ADMIN, SITES, busy_cloud
 from tests.support.console import served, sign_in
+from tests.support.services import free_ports
 
 WINDOWS = [(1366, 650), (360, 740)]
 PAGES = [
@@ -68,7 +69,7 @@ def test_no_page_scrolls_sideways_but_inside_a_table(tmp_path, monkeypatch, pyte
         f"/teach?library={busy.pool.name}",
         f"/welcome?key={machine.key}",
     ]
-    add_address(busy.cloud, f"https://lims.example/{'long' * 40}", ADMIN)
+    add_address(busy.cloud, f"https://127.0.0.1:{free_ports(1)[0]}/{'long' * 40}", ADMIN)
     faults = []
     with served(busy.cloud, machine=machine) as url, open_page(refusals=[404]) as page:
         sign_in(page, url, ADMIN)

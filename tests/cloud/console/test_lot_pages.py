@@ -3,7 +3,6 @@ import html
 import io
 import json
 import re
-import time
 import uuid
 from datetime import date, datetime, timedelta, timezone
 
@@ -11,10 +10,7 @@ import numpy as np
 import pytest
 from sqlalchemy import update
 
-from herbx_cloud.cloud import Cloud
-from herbx_cloud.console.app import build_console
 from herbx_cloud.fleet.membership import revoke
-from herbx_cloud.ingest.storing import Delivery, ingest
 from herbx_cloud.lots import search
 from herbx_lots.history import Moment
 from herbx_lots.report import Report
@@ -25,24 +21,22 @@ from herbx_store.schema.base import now
 from herbx_store.schema.records import lots
 from herbx_vision.photo.cutouts import Cutout, encode_cutout
 from herbx_vision.photo.reading import frame_for_upload
+from tests.cloud.databases import both_databases
 from tests.support import records
 from tests.support.bundles import tray
-from tests.support.cloud import admit, new_cloud
+from tests.support.cloud import PASSPHRASE
 from tests.support.console import client
 from tests.support.lot_uploads import Uploader, clone, events_of
 from tests.support.lots import JUDGE, TWO, Lot, pieces
-from tests.support.releases import PASSPHRASE
-from tests.support.services import new_database
 
 
-def send(cloud: Cloud, packets, site="Busan"):
-    device = admit(cloud.store, site)
-    ingest(cloud.store, [Delivery(device, each) for each in packets])
+@pytest.fixture
+def http(app):
+    return client(app, "viewer")
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
-def test_lots_are_found_summed_by_supplier_and_exported_as_text(tmp_path, kind):
-    cloud = new_cloud(tmp_path, **{"database": new_database()} if kind == "postgresql" else {})
+@both_databases
+def test_lots_are_found_summed_by_supplier_and_exported_as_text(cloud, http):
     for site, reference, supplier, outcome, share in [
         ("Busan", "=1+1", "Acme", "fail", 0.3),
         ("Busan", "L_2", "ACME", "pass", 0.0),
@@ -51,8 +45,10 @@ def test_lots_are_found_summed_by_supplier_and_exported_as_text(tmp_path, kind):
     ]:
         lot = records.lot(id=uuid.uuid4().hex, reference=reference, supplier=supplier)
         decision = lot.decision.model_copy(update={"outcome": outcome, "share": share})
-        send(cloud, [records.lot_packet(lot.model_copy(update={"decision": decision}))], site)
-    http, today = client(build_console(cloud), "viewer"), now().astimezone().date()
+        Uploader(cloud, site).send(
+            [records.lot_packet(lot.model_copy(update={"decision": decision}))]
+        )
+    today = now().astimezone().date()
     for address in ("/models/%00", "/api/versions/%00/comparison", "/api/training?name=%00"):
         assert http.get(address).status_code == 400
 
@@ -76,7 +72,6 @@ def test_lots_are_found_summed_by_supplier_and_exported_as_text(tmp_path, kind):
     assert "&lt;i&gt;3" in http.get("/lots").text
     sheet = http.get("/api/lots.csv", params={"site": "Busan"}).content.decode("utf-8-sig")
     assert {row["lot"] for row in csv.DictReader(io.StringIO(sheet))} == {"'=1+1", "L_2"}
-    cloud.store.close()
 
 
 def test_a_report_waits_until_every_tray_has_arrived(station, http):
@@ -114,16 +109,6 @@ def test_a_report_waits_until_every_tray_has_arrived(station, http):
     assert warnings() == ([False, False], "False")
     cloud.registry.recall([lot.model.sha256], "operator", "a drill", PASSPHRASE)
     assert warnings() == ([True, True], "True")
-
-
-@pytest.fixture
-def station(tmp_path):
-    return Uploader(new_cloud(tmp_path))
-
-
-@pytest.fixture
-def http(station):
-    return client(build_console(station.cloud), "viewer")
 
 
 def page_of(http, lot):
@@ -238,15 +223,11 @@ def test_a_repeated_photo_and_a_missing_event_are_shown(station, http):
     assert "1 later event waits" in page
 
 
-def test_times_are_local_and_name_their_zone(station, http, monkeypatch):
+def test_times_are_local_and_name_their_zone(station, http, in_seoul):
     lot = station.lot().add(30)
     night = datetime(2027, 1, 1, 23, 30, tzinfo=timezone.utc)
     station.upload(lot.do(events.Closed(by="Kim"), Moment(night)))
-    with monkeypatch.context() as patched:
-        patched.setenv("TZ", "KST-9")
-        time.tzset()
-        page, [row] = http.get(f"/lots/{lot.history.id}").text, sheet(http)
-    time.tzset()
+    page, [row] = http.get(f"/lots/{lot.history.id}").text, sheet(http)
     assert page.count("2027-01-02 08:30 KST") == 2
     assert row["closed_at"] == "2027-01-02T08:30:00+09:00"
 

@@ -10,7 +10,7 @@ from herbx_base.progress import unwatched
 from herbx_cloud.console import accounts
 from herbx_cloud.console.app import build_console
 from herbx_cloud.fleet.devices import record_statuses
-from herbx_cloud.labelling.pool.freezing import draft, freeze
+from herbx_cloud.labelling.pool.freezing import freeze
 from herbx_cloud.labelling.pool.labels import history, label_specimens
 from herbx_cloud.labelling.pool.pools import Pool
 from herbx_cloud.release import assessment, candidates, rollouts
@@ -20,13 +20,12 @@ from herbx_registry.registry import Registry
 from herbx_registry.rollout.steps import Wave
 from herbx_store.schema.base import now
 from herbx_store.schema.console import jobs
+from tests.cloud.labelling.standing import learned
 from tests.support.browser import open_page
 from tests.support.bundles import HERBS, colour_bundle, colour_library
-from tests.support.cloud import admit
+from tests.support.cloud import PASSPHRASE, admit
 from tests.support.console import account, client, served, sign_in, text_of
 from tests.support.releases import (
-    PASSPHRASE,
-    Fleet,
     add_version,
     as_if_trained,
     fill_library,
@@ -34,14 +33,6 @@ from tests.support.releases import (
 )
 from tests.support.services import wait_for
 from tests.support.sources import quick_recipe
-
-
-@pytest.fixture
-def fleet(tmp_path, monkeypatch):
-    monkeypatch.setattr(Registry, "mirror", lambda self: None)
-    monkeypatch.setenv("HERBX_CLOUD_GATES__MIN_SPECIMENS", "5")
-    with Fleet(tmp_path / "home") as fleet:
-        yield fleet
 
 
 @pytest.mark.browser
@@ -309,10 +300,6 @@ def doubted(fleet, tmp_path, monkeypatch):
     return pool, candidates.register_trained(fleet.cloud, trained, quick_recipe(), unwatched, {})
 
 
-def learned_as(pool, specimen):
-    return {each.specimen: each.label for each in draft(pool).snapshot.examples}.get(specimen)
-
-
 @pytest.mark.browser
 def test_an_expert_relabels_a_folders_piece_on_the_versions_page_and_undoes_it(fleet, doubted):
     pool, candidate = doubted
@@ -325,10 +312,10 @@ def test_an_expert_relabels_a_folders_piece_on_the_versions_page_and_undoes_it(f
         piece.locator("select").select_option("green")
         piece.get_by_role("button", name="Relabel").click()
         expect(piece.locator(".present")).to_have_text("Labelled green (was red)")
-        assert learned_as(pool, specimen) == "green"
+        assert learned(pool)[specimen] == "green"
         piece.get_by_role("button", name="Undo").click()
         expect(piece.locator(".present")).to_have_text("Labelled red")
-        assert learned_as(pool, specimen) == "red"
+        assert learned(pool)[specimen] == "red"
 
 
 def test_a_double_click_or_a_stale_page_relabels_nothing_and_a_dispute_shows(fleet, doubted):
@@ -346,11 +333,11 @@ def test_a_double_click_or_a_stale_page_relabels_nothing_and_a_dispute_shows(fle
     assert relabel(mina, "green", "red")["batch"]
     assert relabel(mina, "green", "red") == relabel(joon, "green", "red") == {"batch": None}
     assert relabel(joon, "yellow", "red")["code"] == "relabel-stale"
-    assert (len(history(pool, specimen)), learned_as(pool, specimen)) == (2, "green")
+    assert (len(history(pool, specimen)), learned(pool)[specimen]) == (2, "green")
 
     assert relabel(joon, "yellow", "green")["batch"]
     assert relabel(joon, "yellow", "green") == {"batch": None}
-    assert learned_as(pool, specimen) is None
+    assert specimen not in learned(pool)
     assert "Disputed, so left out of training" in text_of(mina.get(f"/models/{sha256}"))
 
 

@@ -1,20 +1,12 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 from herbx_base.errors import UnavailableError
 from herbx_cloud.console import accounts
 from herbx_cloud.console.app import build_console
-from tests.support.cloud import new_cloud
 from tests.support.console import client
 
 KEY = {"idempotency-key": "one"}
-
-
-@pytest.fixture
-def cloud(tmp_path):
-    return new_cloud(tmp_path)
 
 
 def make_token(http, purpose="nightly", headers=KEY):

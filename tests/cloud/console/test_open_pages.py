@@ -10,13 +10,8 @@ from herbx_cloud.console.app import build_console
 from herbx_cloud.fleet.membership import revoke
 from herbx_cloud.labelling.pool.pools import Pool
 from tests.support.browser import open_page
-from tests.support.cloud import PASSPHRASE, admit, new_cloud
+from tests.support.cloud import PASSPHRASE, admit
 from tests.support.console import PASSWORD, account, client, served, sign_in
-
-
-@pytest.fixture
-def cloud(tmp_path):
-    return new_cloud(tmp_path)
 
 
 def refresh(page):

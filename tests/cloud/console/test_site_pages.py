@@ -11,14 +11,13 @@ from herbx_protocol.status import DeviceStatus
 from herbx_store.schema.base import now
 from tests.support.browser import open_page
 from tests.support.bundles import colour_library
-from tests.support.cloud import admit, new_cloud
+from tests.support.cloud import admit
 from tests.support.console import account, client, served, sign_in, text_of
 from tests.support.releases import approved
 
 
 @pytest.fixture
-def cloud(tmp_path):
-    cloud = new_cloud(tmp_path)
+def cloud(cloud):
     approved(cloud.registry, colour_library())
     return cloud
 

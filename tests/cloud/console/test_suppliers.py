@@ -11,13 +11,8 @@ from herbx_cloud.labelling.pool.pools import Pool
 from herbx_cloud.lots import suppliers
 from tests.support import records
 from tests.support.browser import open_page
-from tests.support.cloud import admit, new_cloud
+from tests.support.cloud import admit
 from tests.support.console import account, client, served, sign_in
-
-
-@pytest.fixture
-def cloud(tmp_path):
-    return new_cloud(tmp_path)
 
 
 def send(cloud, names):

@@ -11,11 +11,10 @@ from herbx_cloud.labelling.pool.class_changes import change_class
 from herbx_cloud.labelling.pool.pools import Pool
 from herbx_cloud.labelling.pool.revision import revision_of
 from herbx_cloud.labelling.pool.undoing import redo, undo
-from tests.support.cloud import new_cloud
+from tests.cloud.databases import both_databases
 from tests.support.console import client, text_of
-from tests.support.lot_uploads import Uploader
 from tests.support.pools import station_lot
-from tests.support.services import new_database, wait_for
+from tests.support.services import wait_for
 
 MARK = "being counted again"
 
@@ -34,9 +33,7 @@ def test_a_quick_figure_is_counted_every_time():
 def test_a_slow_figure_delays_no_page_and_does_not_outlive_its_time(all_slow):
     now, go = [0], threading.Event()
     kept = tallies.Tallies(lambda: now[0])
-    assert [kept.get("", 1, count) for count in (lambda: "old", pytest.fail)] == [
-        ("old", False)
-    ] * 2
+    assert kept.get("", 1, lambda: "old") == kept.get("", 1, pytest.fail) == ("old", False)
     assert kept.get("", 2, lambda: go.wait() and "new") == ("old", True)
     assert kept.get("", 2, pytest.fail) == ("old", True)
     go.set()
@@ -45,8 +42,8 @@ def test_a_slow_figure_delays_no_page_and_does_not_outlive_its_time(all_slow):
     wait_for(lambda: kept.get("", 2, lambda: "missed") == ("missed", False))
 
 
-def test_pages_count_once_and_say_when_labels_have_changed_since(tmp_path, monkeypatch, all_slow):
-    cloud, surveys, survey = new_cloud(tmp_path), [], teach_pages.survey
+def test_pages_count_once_and_say_when_labels_have_changed_since(cloud, monkeypatch, all_slow):
+    surveys, survey = [], teach_pages.survey
     monkeypatch.setattr(teach_pages, "survey", lambda pool: surveys.append(1) or survey(pool))
     pool = Pool.declare(cloud.store, ["red", "green"], None, "herbs")
     _, ids, _ = station_lot(cloud.store, "L-1", reasons=[None] * 3, model="herbs")
@@ -57,7 +54,11 @@ def test_pages_count_once_and_say_when_labels_have_changed_since(tmp_path, monke
         return [text_of(http.get(path)) for path in ("/teach", "/")]
 
     for teach, first in (pages(), pages()):
-        assert ("3 pieces" in teach, "Disputed" in first, MARK in teach + first) == (1, 0, 0)
+        assert ("3 pieces" in teach, "Disputed" in first, MARK in teach + first) == (
+            True,
+            False,
+            False,
+        )
     assert len(surveys) == 1
     labels.label_specimens(pool, ids[:1], "green", "other")
     assert all(MARK in each for each in pages())
@@ -69,10 +70,8 @@ def test_pages_count_once_and_say_when_labels_have_changed_since(tmp_path, monke
     assert "Disputed seeds: 3." in text_of(http.get("/review/disagreements"))  # It waits.
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
-def test_the_revision_follows_labels_classes_and_findings_but_not_other_uploads(tmp_path, kind):
-    cloud = new_cloud(tmp_path, **{"database": new_database()} if kind == "postgresql" else {})
-    station = Uploader(cloud)
+@both_databases
+def test_the_revision_follows_labels_classes_and_findings_but_not_other_uploads(cloud, station):
     station.upload(lot := station.lot(limit=0.5).add(5, 1))
     pool = Pool.declare(cloud.store, ["herb", "fake"], "herb", lot.record.model.name)
 
@@ -88,4 +87,3 @@ def test_the_revision_follows_labels_classes_and_findings_but_not_other_uploads(
     assert changes(lambda: station.upload(lot.find(1, [1])))
     assert changes(lambda: change_class(pool, "drop", "fake", None, "operator"))
     assert not changes(lambda: station.upload(station.lot(1, reference="Another").add(5)))
-    cloud.store.close()

@@ -21,12 +21,13 @@ from herbx_registry.versions.figures import GateSettings
 from herbx_store.schema.base import now
 from herbx_vision.locate.proposing import propose
 from herbx_vision.photo.cutouts import encode_cutout
+from tests.cloud.databases import both_databases
 from tests.support.agents import jpeg
 from tests.support.bundles import colour_library, tray
-from tests.support.cloud import admit, new_cloud
+from tests.support.cloud import PASSPHRASE, admit
 from tests.support.console import client
-from tests.support.releases import PASSPHRASE, add_version, approved
-from tests.support.services import new_database, wait_for
+from tests.support.releases import add_version, approved
+from tests.support.services import wait_for
 
 
 @pytest.fixture(scope="module")
@@ -63,14 +64,11 @@ class Desk:
 
 
 @pytest.fixture
-def desk(request, herbx_home, located):
-    on_postgres = getattr(request, "param", "") == "postgresql"
-    cloud = new_cloud(herbx_home, **{"database": new_database()} if on_postgres else {})
-    yield Desk(cloud, located[0])
-    cloud.store.close()
+def desk(cloud, located):
+    return Desk(cloud, located[0])
 
 
-@pytest.mark.parametrize("desk", ["sqlite", "postgresql"], indirect=True)
+@both_databases
 def test_only_accepting_labels_and_a_stations_later_change_waits_again(desk, located):
     revisions = [desk.revision(n, left_out=tuple(range(n - 1))) for n in (1, 2, 3)]
     for packet in random.Random(1).sample(revisions * 2, 6):

@@ -18,7 +18,7 @@ from herbx_protocol.deflated import deflated
 from herbx_protocol.diagnosis import DIAGNOSIS_ROUTE, Checkup, Diagnosis
 from herbx_store.schema.base import now
 from tests.support.agents import agent_process
-from tests.support.cloud import admit, enrol, new_cloud, serving
+from tests.support.cloud import admit, enrol, serving
 from tests.support.console import client
 
 MARKUP = "<script>alert(1)</script>"
@@ -29,8 +29,8 @@ def answer_to(cloud, device, **fields):
     return Diagnosis(**{"request": request, "taken_at": now(), "doctor": [], "log": []} | fields)
 
 
-def test_a_station_answers_once_it_is_back_and_tells_no_secret(herbx_home):
-    cloud, credential = new_cloud(herbx_home), "a-credential-of-some-length"
+def test_a_station_answers_once_it_is_back_and_tells_no_secret(cloud, herbx_home):
+    credential = "a-credential-of-some-length"
     with serving(cloud):
         identity = enrol(cloud, herbx_home / "agent" / "identity")
         (log := herbx_home / "agent" / "log").mkdir()
@@ -53,8 +53,7 @@ def test_a_station_answers_once_it_is_back_and_tells_no_secret(herbx_home):
     assert all(each in shown for each in ("Taken at", "broker", "before the restart"))
 
 
-def test_only_the_station_that_was_asked_is_heard_and_only_so_much(herbx_home):
-    cloud = new_cloud(herbx_home)
+def test_only_the_station_that_was_asked_is_heard_and_only_so_much(cloud, herbx_home):
     with serving(cloud):
         asked, other = (enrol(cloud, herbx_home / name) for name in "ab")
         diagnoses.ask(cloud.store, asked.device_id, "mina")
@@ -74,8 +73,7 @@ def test_only_the_station_that_was_asked_is_heard_and_only_so_much(herbx_home):
     assert diagnoses.enquiry(cloud.store, asked.device_id).answer == answer
 
 
-def test_asking_twice_is_asking_once_and_not_too_often(herbx_home, monkeypatch):
-    cloud = new_cloud(herbx_home)
+def test_asking_twice_is_asking_once_and_not_too_often(cloud, monkeypatch):
     first = diagnoses.ask(cloud.store, device := admit(cloud.store), "mina")
     answer = answer_to(cloud, device)
     assert diagnoses.ask(cloud.store, device, "joon") == first
@@ -91,8 +89,7 @@ def test_asking_twice_is_asking_once_and_not_too_often(herbx_home, monkeypatch):
         diagnoses.ask(cloud.store, revoke(cloud.store, device, "stolen"), "mina")
 
 
-def test_the_page_shows_text_as_text_to_operators_and_names_an_old_station(herbx_home):
-    cloud = new_cloud(herbx_home)
+def test_the_page_shows_text_as_text_to_operators_and_names_an_old_station(cloud):
     app, device, old = build_console(cloud), admit(cloud.store), admit(cloud.store)
     operator = client(app, "operator")
     assert operator.post(f"/api/devices/{device}/diagnosis").json()["waiting"]

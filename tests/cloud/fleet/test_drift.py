@@ -7,7 +7,7 @@ from herbx_cloud.fleet.drift import watch
 from herbx_cloud.fleet.drift.rule import Seen, assess
 from herbx_vision.locate.locator import locate
 from herbx_vision.photo.conditions import measure
-from tests.support.cloud import admit, new_cloud
+from tests.support.cloud import admit
 from tests.support.light_box import LightBox, conditions_of
 from tests.support.review import MODEL, said, send_tray
 
@@ -61,8 +61,7 @@ def test_any_frame_can_be_measured(shape):
     assert measure(np.zeros(shape, np.uint8), []) is None
 
 
-def test_each_claim_is_compared_with_its_own_first_trays(tmp_path):
-    store = new_cloud(tmp_path).store
+def test_each_claim_is_compared_with_its_own_first_trays(store):
     device, lots = admit(store), iter(range(1000))
 
     def send(claim, scale, blur=1, count=5):
@@ -82,9 +81,8 @@ def test_each_claim_is_compared_with_its_own_first_trays(tmp_path):
     assert shrunk == [[], [], ["size"]]
 
 
-def test_an_alert_follows_the_trays_and_ends_with_a_new_baseline(tmp_path):
-    cloud = new_cloud(tmp_path)
-    store, device = cloud.store, admit(cloud.store)
+def test_an_alert_follows_the_trays_and_ends_with_a_new_baseline(store):
+    device = admit(store)
 
     def send(name, trays):
         for number, each in enumerate(trays):

@@ -1,13 +1,11 @@
 import json
 
-import pytest
-
 from herbx_base.phrases import phrase
 from herbx_cloud.console.app import build_console
 from herbx_cloud.fleet.devices import record_statuses
-from tests.support.cloud import admit, new_cloud
+from tests.cloud.databases import both_databases
+from tests.support.cloud import admit
 from tests.support.console import client
-from tests.support.services import new_database
 
 NOTES = ["its note", "it failed", "no update"]
 SOUND = phrase("frame-not-arrived", tray="<b>").to_json()
@@ -33,9 +31,8 @@ UNSOUND = [
 ]
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
-def test_a_stations_troubles_are_in_the_readers_language_or_else_in_its_own_words(tmp_path, kind):
-    cloud = new_cloud(tmp_path, **{"database": new_database()} if kind == "postgresql" else {})
+@both_databases
+def test_a_stations_troubles_are_in_the_readers_language_or_else_in_its_own_words(cloud):
     device, http = admit(cloud.store), client(build_console(cloud), "viewer")
 
     def page(warning_phrases, failure_phrase):
@@ -63,4 +60,3 @@ def test_a_stations_troubles_are_in_the_readers_language_or_else_in_its_own_word
     record_statuses(cloud.store, {device: b"{"})
     shown = http.get(f"/fleet/{device}", headers={"accept-language": "ko"}).text
     assert "검사기의 상태 보고를 읽을 수 없습니다 (올바른 JSON이 아닙니다)" in shown
-    cloud.store.close()

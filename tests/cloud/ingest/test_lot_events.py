@@ -30,12 +30,11 @@ from herbx_store.schema.records import (
     specimens,
     trays,
 )
+from tests.cloud.databases import both_databases
 from tests.support import records
 from tests.support.lot_uploads import Uploader, clone, events_of, listed_lot, trays_of
 from tests.support.lots import JUDGE, KIM, TWO, Lot, fleet
 from tests.support.records import AT, lot_packet
-
-both_databases = pytest.mark.parametrize("cloud", ["sqlite", "postgresql"], indirect=True)
 
 
 def opened(cloud, lot_id):

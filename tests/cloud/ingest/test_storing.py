@@ -19,17 +19,9 @@ from herbx_store.objects import MissingObjectError
 from herbx_store.packs import damaged_packs, read_crop, read_frame
 from herbx_store.schema import records
 from herbx_store.schema.base import now
-from tests.support.cloud import admit, new_cloud
+from tests.cloud.databases import both_databases
+from tests.support.cloud import admit
 from tests.support.records import lot, lot_packet, packets_of, tray
-from tests.support.services import new_database
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def store(request, herbx_home):
-    settings = {"database": new_database()} if request.param == "postgresql" else {}
-    store = new_cloud(herbx_home, **settings).store
-    yield store
-    store.close()
 
 
 def refusals(store, device, contents):
@@ -38,6 +30,7 @@ def refusals(store, device, contents):
     return [by_hash[sha256(content).hexdigest()] for content in contents]
 
 
+@both_databases
 def test_workers_store_each_record_once_in_any_order_and_however_often_it_comes(store):
     device, rng = admit(store), random.Random(0)
     trays = [tray(seed, specimens=30) for seed in range(6)]
@@ -63,6 +56,7 @@ def test_workers_store_each_record_once_in_any_order_and_however_often_it_comes(
     assert shares == [specimen.probabilities for specimen in record.specimens]
 
 
+@both_databases
 def test_bad_packets_are_set_aside_and_block_nobody(store):
     device, (record, crops, _) = admit(store), tray()
     refusals(store, device, packets_of(record, crops, None))
@@ -87,6 +81,7 @@ def test_bad_packets_are_set_aside_and_block_nobody(store):
     assert read_crop(store, record.id, 1) == crops[1]
 
 
+@both_databases
 def test_a_tray_that_comes_again_in_other_packets_is_stored_once(store, monkeypatch):
     device, (record, crops, _) = admit(store), tray(specimens=60)
     with monkeypatch.context() as first_release:
@@ -102,6 +97,7 @@ def test_a_tray_that_comes_again_in_other_packets_is_stored_once(store, monkeypa
     assert [stored_counts(store)[each] for each in ("trays", "specimens", "crops")] == [1, 60, 60]
 
 
+@both_databases
 def test_a_record_is_finished_by_its_own_site_alone(store):
     first, second, *_ = packets_of(*tray())
     assert refusals(store, admit(store), [first, lot_packet(lot())]) == [None, None]
@@ -111,6 +107,7 @@ def test_a_record_is_finished_by_its_own_site_alone(store):
     assert stored_counts(store)["set_aside"] == 1
 
 
+@both_databases
 def test_a_station_restored_from_a_backup_collides_with_nothing(store):
     device = admit(store)
     before = [lot_packet(lot(1)), *packets_of(*tray(1, sequence=7))]
@@ -121,12 +118,14 @@ def test_a_station_restored_from_a_backup_collides_with_nothing(store):
     assert stored_counts(store)["trays"] == 2
 
 
+@both_databases
 def test_strangers_and_revoked_devices_get_no_receipt(store):
     revoked, [content, *_] = revoke(store, admit(store), ""), packets_of(*tray())
     assert ingest(store, [Delivery(revoked, content), Delivery("stranger", content)]) == {}
     assert set(stored_counts(store).values()) == {0}
 
 
+@both_databases
 def test_a_station_past_its_daily_limit_waits_alone_and_loses_nothing(store, monkeypatch):
     def answered(device, contents):
         return device in ingest(store, [Delivery(device, each) for each in contents], 400_000)
@@ -145,14 +144,13 @@ def test_a_station_past_its_daily_limit_waits_alone_and_loses_nothing(store, mon
     assert [each["sequence"] for each in list_trays(store, last=1)] == [2]
 
 
-def test_records_that_inflate_are_not_all_held_at_once(herbx_home, monkeypatch):
+def test_records_that_inflate_are_not_all_held_at_once(store, monkeypatch):
     def padded(seed):
         line, _, body = packets.tray_packets(tray(seed)[0])[0].partition(b"\n")
         text = zlib.decompress(body)[:-1] + b',"later":"%s"}' % (b"x" * 500_000)
         return line + b"\n" + zlib.compress(text)
 
     monkeypatch.setattr("herbx_cloud.ingest.storing._AT_ONCE_BYTES", 1_000_000)
-    store = new_cloud(herbx_home).store
     device, contents = admit(store), list(map(padded, range(40)))
     tracemalloc.start()
     try:
@@ -163,6 +161,7 @@ def test_records_that_inflate_are_not_all_held_at_once(herbx_home, monkeypatch):
     assert list_devices(store)[0].added_today_bytes > 20_000_000
 
 
+@both_databases
 def test_a_failed_commit_gives_no_receipt_and_the_repeat_is_stored(store):
     device, contents = admit(store), packets_of(*tray())
 
@@ -177,8 +176,8 @@ def test_a_failed_commit_gives_no_receipt_and_the_repeat_is_stored(store):
     assert stored_counts(store)["frames"] == 1
 
 
-def test_a_partial_frame_or_a_damaged_pack_is_never_served(herbx_home):
-    store, (record, crops, frame) = new_cloud(herbx_home).store, tray()
+def test_a_partial_frame_or_a_damaged_pack_is_never_served(store):
+    record, crops, frame = tray()
     refusals(store, admit(store), packets_of(record, crops, frame)[:-1])
     with pytest.raises(MissingObjectError):
         read_frame(store, record.id)

@@ -10,7 +10,6 @@ from herbx_cloud.labelling.pool.export import export_pool
 from herbx_cloud.labelling.pool.freezing import draft
 from herbx_cloud.labelling.pool.importing import import_folder
 from herbx_cloud.labelling.pool.labels import label_specimens
-from herbx_cloud.labelling.pool.pools import Pool
 from herbx_cloud.labelling.pool.undoing import undo
 from herbx_cloud.labelling.review.accuracy import field_accuracy
 from herbx_cloud.labelling.review.queue import answer, count_waiting, next_seeds
@@ -21,15 +20,11 @@ from herbx_protocol import lot_events as events
 from herbx_protocol.plan import Comparison, ReleaseStatus
 from herbx_protocol.status import DeviceStatus
 from herbx_protocol.trays import Conditions
+from tests.cloud.databases import both_databases
 from tests.support import records
 from tests.support.lot_uploads import events_of
 from tests.support.lots import TWO
 from tests.support.review import said, send_tray
-
-
-@pytest.fixture
-def pool(cloud):
-    return Pool.declare(cloud.store, ["real", "fake"], "real")
 
 
 def add(station, lot, seeds, **changes):
@@ -41,7 +36,7 @@ def add(station, lot, seeds, **changes):
     return first[:32]
 
 
-@pytest.mark.parametrize("cloud", ["sqlite", "postgresql"], indirect=True)
+@both_databases
 def test_it_leaves_the_queue_the_audit_sample_and_the_next_training(station, pool):
     def trays_of(ids):
         return {each[:32] for each in ids}

@@ -24,7 +24,6 @@ from herbx_store.schema.notices import notices
 from tests.support import records
 from tests.support.cloud import admit, new_cloud, serving
 from tests.support.console import client, text_of
-from tests.support.lot_uploads import Uploader
 from tests.support.lots import TWO
 from tests.support.receiver import Receiver
 from tests.support.services import free_ports, wait_for
@@ -53,7 +52,7 @@ def waiting(cloud):
 
 
 def test_a_notice_arrives_under_one_id_across_a_kill_of_either_side(
-    cloud, receiver, herbx_home, monkeypatch
+    cloud, station, receiver, monkeypatch
 ):
     def heard(times):
         wait_for(lambda: len(receiver.got("web")) == len(receiver.got("mail")) == times)
@@ -62,7 +61,6 @@ def test_a_notice_arrives_under_one_id_across_a_kill_of_either_side(
     added = CliRunner().invoke(herbx, ["notice", "add", receiver.url, "--json"])
     key = b64decode(json.loads(added.stdout)["secret"].removeprefix("whsec_"))
     addresses.add(cloud, "qa@example.com", "mina", language="ko")
-    station = Uploader(cloud)
     station.upload(station.lot(supplier=SUPPLIER).add(20, 20).find(1, 20))
 
     receiver.start("hang")
@@ -136,10 +134,9 @@ def test_a_redirect_is_not_followed_and_the_failure_shows_until_removal(cloud, r
     assert "Notices are not reaching" not in text_of(admin.get("/"))
 
 
-def test_a_fail_and_its_reversal_are_told_once_to_those_who_want_them(cloud, receiver):
+def test_a_fail_and_its_reversal_are_told_once_to_those_who_want_them(cloud, station, receiver):
     addresses.add(cloud, receiver.url, "mina")
     addresses.add(cloud, "qa@example.com", "mina", ["lot.reversed"])
-    station = Uploader(cloud)
     station.upload(lot := station.lot())
     assert queued(cloud) == []
     station.upload(lot.add(20, 20).find(1, 20))
@@ -149,9 +146,8 @@ def test_a_fail_and_its_reversal_are_told_once_to_those_who_want_them(cloud, rec
     assert queued(cloud) == ["lot.failed", "lot.reversed", "lot.reversed"]
 
 
-def test_a_lot_of_the_first_release_that_fails_again_is_told_again(cloud, receiver):
+def test_a_lot_of_the_first_release_that_fails_again_is_told_again(cloud, station, receiver):
     addresses.add(cloud, receiver.url, "mina")
-    station = Uploader(cloud)
     for revision, outcome in enumerate(("fail", "fail", "more", "fail"), 1):
         lot = records.lot(revision)
         decided = {"decision": lot.decision.model_copy(update={"outcome": outcome})}

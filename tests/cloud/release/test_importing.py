@@ -13,20 +13,18 @@ from herbx_registry.rollout.health import Limits
 from herbx_registry.signing.repository import approvals
 from herbx_vision.model.bundle import Bundle
 from tests.support.bundles import GREEN, RED, YELLOW, colour_bundle, colour_library
-from tests.support.releases import PASSPHRASE, Fleet, add_version, fill_library
+from tests.support.cloud import PASSPHRASE
+from tests.support.releases import add_version, fill_library
 
 
 @pytest.fixture
-def fleet(herbx_home, monkeypatch):
+def fleet(fleet, monkeypatch):
     def register(self, content, *_, **__):
         return add_version(self, Bundle.from_bytes(content))
 
-    monkeypatch.setattr(Registry, "mirror", lambda self: None)
     monkeypatch.setattr(Registry, "register", register)
-    monkeypatch.setenv("HERBX_CLOUD_GATES__MIN_SPECIMENS", "5")
     monkeypatch.setenv("HERBX_APPROVAL_PASSPHRASE", PASSPHRASE)
-    with Fleet(herbx_home) as fleet:
-        yield fleet
+    return fleet
 
 
 def herbx(*arguments):

@@ -4,15 +4,14 @@ from herbx_cloud.labelling.pool.freezing import freeze
 from herbx_cloud.labelling.pool.importing import import_folder
 from herbx_cloud.release.retraining import Retraining
 from tests.support.bundles import colour_bundle
-from tests.support.cloud import new_cloud
 from tests.support.pools import class_folders
 from tests.support.releases import add_version
 
 FAILING_TRAINER = "import sys; print(sys.argv[2], file=open(sys.argv[1], 'a'), flush=True); exit(1)"
 
 
-def test_enough_new_labels_start_one_run_even_if_it_fails(herbx_home, tmp_path):
-    cloud, runs = new_cloud(herbx_home), tmp_path / "runs"
+def test_enough_new_labels_start_one_run_even_if_it_fails(cloud, tmp_path):
+    runs = tmp_path / "runs"
     retraining = Retraining(cloud, 3, [sys.executable, "-c", FAILING_TRAINER, str(runs)])
     runs.touch()
 

@@ -20,19 +20,13 @@ from herbx_store.schema.base import now
 from herbx_store.schema.devices import restores
 from herbx_store.schema.records import lots, trays
 from tests.support.bundles import colour_bundle, tray
-from tests.support.releases import PASSPHRASE, Fleet, add_version, approved
+from tests.support.cloud import PASSPHRASE
+from tests.support.releases import add_version, approved
 from tests.support.services import wait_for
 
 V1, V2, V3 = (colour_bundle(seed=seed) for seed in (1, 2, 3))
 WAVES = [Wave(sites=("Busan",)), Wave(share=1)]
 LIMITS = {"min_trays": 3, "min_lots": 3, "slowdown": 1000}
-
-
-@pytest.fixture
-def fleet(tmp_path, monkeypatch):
-    monkeypatch.setattr(Registry, "mirror", lambda self: None)
-    with Fleet(tmp_path) as fleet:
-        yield fleet
 
 
 @pytest.fixture
@@ -94,8 +88,10 @@ def test_model_that_is_bad_only_on_field_photos_is_rolled_back_at_the_canary(fle
 def test_a_revoked_station_can_be_unpinned_but_not_pinned(fleet, stations):
     device, version = rollouts.fleet(fleet.cloud)[0].id, fleet.registry.version("red")
     rollouts.pin(fleet.cloud, version, device[:8], "operator")
+    assert fleet.registry.published().track("red").pins == {device: V1.sha256}
     membership.revoke(fleet.cloud.store, device, "stolen")
     rollouts.unpin(fleet.cloud, "red", device, "operator")
+    assert fleet.registry.published().track("red").pins == {}
     with pytest.raises(RefusedError, match="has been revoked"):
         rollouts.pin(fleet.cloud, version, device, "operator")
 

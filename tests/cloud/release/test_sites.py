@@ -11,25 +11,17 @@ from herbx_cloud.fleet.devices import list_devices, record_statuses
 from herbx_cloud.release import distribution, rollouts, sites
 from herbx_cloud.release.progress import awaiting, progress
 from herbx_protocol.plan import PLAN_TARGET
-from herbx_registry.registry import Registry
 from herbx_registry.rollout.health import Limits
 from herbx_registry.rollout.steps import Wave
 from herbx_store.schema.base import now
 from herbx_store.schema.records import lots
 from tests.protocol.other_station import to_serve
 from tests.support.bundles import colour_bundle, colour_library
-from tests.support.cloud import admit, token
-from tests.support.releases import PASSPHRASE, Fleet, approved
+from tests.support.cloud import PASSPHRASE, admit, token
+from tests.support.releases import approved
 
 V1, V2 = (colour_bundle(seed=seed) for seed in (1, 2))
 LIBRARY = colour_library()
-
-
-@pytest.fixture
-def fleet(tmp_path, monkeypatch):
-    monkeypatch.setattr(Registry, "mirror", lambda self: None)
-    with Fleet(tmp_path) as fleet:
-        yield fleet
 
 
 def choose(fleet, *named, herbs=None, name="red", **how):

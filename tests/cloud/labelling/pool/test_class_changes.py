@@ -119,9 +119,7 @@ NAMES = st.sampled_from("abcAde")
 STEPS = st.tuples(st.sampled_from(["add", "rename", "merge", "drop", "undo"]), NAMES, NAMES)
 
 
-@settings(
-    max_examples=40, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
-)
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(STEPS, max_size=12))
 def test_any_changes_are_safe_twice_and_can_all_be_undone(store, steps):
     pool = Pool.declare(store, "abc", None, f"library {len(Pool.every(store))}")

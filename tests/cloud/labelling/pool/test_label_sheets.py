@@ -7,16 +7,13 @@ import pytest
 from herbx_base.sheets import SheetError
 from herbx_cloud.labelling.pool.label_sheets import import_sheet, write_blank_labels
 from herbx_cloud.labelling.pool.listing import list_lots, list_specimens
+from tests.cloud.labelling.standing import states
 from tests.support.pools import station_lot
 
 
 @pytest.fixture
 def ids(pool):
     return station_lot(pool.store, "=1+1")[1]
-
-
-def labels(pool):
-    return [row.label or row.state for row in list_specimens(pool)]
 
 
 @pytest.mark.parametrize(
@@ -30,7 +27,7 @@ def labels(pool):
 )
 def test_a_sheet_as_people_save_it(pool, ids, sheet):
     _, count = import_sheet(pool, sheet.format(*ids).encode(), "a.csv", "expert")
-    assert (count, labels(pool)) == (3, ["real", "fake", "not-a-seed", "unlabelled"])
+    assert (count, states(pool)) == (3, ["real", "fake", "not-a-seed", "unlabelled"])
 
 
 def test_one_bad_row_stops_all_and_each_is_named(pool, ids):
@@ -49,7 +46,7 @@ def test_one_bad_row_stops_all_and_each_is_named(pool, ids):
         assert problem.startswith(start)
     quoted = rf"a\.csv|rael|real|fake|cannot-tell|not-a-seed|{ids[0]}"
     assert not re.search("[a-z]", re.sub(quoted, "", error.value.phrase.sentences("ko")))
-    assert set(labels(pool)) == {"unlabelled"}
+    assert set(states(pool)) == {"unlabelled"}
 
 
 @pytest.mark.parametrize(
@@ -70,14 +67,14 @@ def test_one_bad_row_stops_all_and_each_is_named(pool, ids):
 def test_an_unclear_sheet_says_why(pool, ids, sheet, encoding, message):
     with pytest.raises(SheetError, match=message):
         import_sheet(pool, sheet.format(*ids).encode(encoding), "a.csv", "expert")
-    assert set(labels(pool)) == {"unlabelled"}
+    assert set(states(pool)) == {"unlabelled"}
 
 
 @pytest.mark.parametrize(("percent", "share"), [("Pure", 1), ("100,0 %", 1), ("97,5", 0.975)])
 def test_a_sheet_of_lab_results(pool, ids, percent, share):
     import_sheet(pool, f"Lot;Label;Percent\n'=1+1;fake;{percent}".encode(), "lab.csv", "lab")
     assert list_lots(pool)[0].opinions[0].share == share
-    assert set(labels(pool)) == {"fake" if share == 1 else "unlabelled"}
+    assert set(states(pool)) == {"fake" if share == 1 else "unlabelled"}
 
 
 def test_a_sheet_holds_mixtures_and_names_its_labs(pool, ids):
@@ -92,4 +89,4 @@ def test_the_listing_holds_no_formula_and_imports_once_filled_in(pool, ids):
     assert rows[1] == [ids[0], "", "unlabelled", "'=1+1", "Seoul", ""]
     filled = file.getvalue().replace(f'"{ids[1]}",""', f'"{ids[1]}",fake')
     import_sheet(pool, filled.encode(), "a.csv", "expert")
-    assert labels(pool) == ["unlabelled", "fake", "unlabelled", "unlabelled"]
+    assert states(pool) == ["unlabelled", "fake", "unlabelled", "unlabelled"]

@@ -7,13 +7,14 @@ from herbx_base.errors import RefusedError
 from herbx_cloud.fleet.drift.watch import new_baseline
 from herbx_cloud.ingest.storing import ingest
 from herbx_cloud.labelling.pool.export import export_pool
-from herbx_cloud.labelling.pool.freezing import draft, freeze, hold_out, lot_of, new_labels
+from herbx_cloud.labelling.pool.freezing import freeze, hold_out, lot_of, new_labels
 from herbx_cloud.labelling.pool.importing import import_folder
 from herbx_cloud.labelling.pool.labels import history, label_specimens, lot_label, record
 from herbx_cloud.labelling.pool.listing import LotIndex, disputed, list_lots, list_specimens, status
 from herbx_cloud.labelling.pool.pools import Pool
 from herbx_cloud.labelling.pool.undoing import undo
 from herbx_store.snapshots import Snapshot
+from tests.cloud.labelling.standing import learned
 from tests.support.cloud import admit
 from tests.support.pools import class_folders, station_lot
 
@@ -22,10 +23,6 @@ def pure_lot(pool, reference, label, **options):
     lot, ids, withheld = station_lot(pool.store, reference, **options)
     record(pool, [lot_label(pool, lot, label, 1)], "lab")
     return lot, ids, withheld
-
-
-def learned(pool):
-    return {each.specimen: each.label for each in draft(pool).snapshot.examples}
 
 
 @pytest.fixture

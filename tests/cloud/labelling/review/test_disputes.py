@@ -5,35 +5,24 @@ from herbx_cloud.console.app import build_console
 from herbx_cloud.labelling.pool import labels
 from herbx_cloud.labelling.pool.class_changes import change_class
 from herbx_cloud.labelling.pool.freezing import draft, freeze
-from herbx_cloud.labelling.pool.listing import list_lots, list_specimens
+from herbx_cloud.labelling.pool.listing import list_lots
 from herbx_cloud.labelling.pool.pools import Pool
 from herbx_cloud.labelling.pool.undoing import redo, undo
 from herbx_cloud.labelling.review.backlog import backlog, disputes_in
 from herbx_cloud.labelling.review.disputes import disputed_lots, disputed_pieces, rule_on_pieces
 from herbx_cloud.labelling.review.queue import answer, next_seeds
-from tests.support.cloud import new_cloud
+from tests.cloud.databases import both_databases
+from tests.cloud.labelling.standing import learned, states
 from tests.support.console import client
-from tests.support.lot_uploads import Uploader
 from tests.support.pools import station_lot
-from tests.support.services import new_database
-
-
-def learned(pool):
-    return {each.specimen: each.label for each in draft(pool).snapshot.examples}
-
-
-def states(pool):
-    return [row.label or row.state for row in list_specimens(pool)]
 
 
 def pure(pool, lot_id, label, author="lab"):
     return labels.record(pool, [labels.lot_label(pool, lot_id, label, 1)], author)
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
-def test_an_inspectors_finding_against_a_lab_is_disputed_and_asks_for_an_expert(tmp_path, kind):
-    cloud = new_cloud(tmp_path, **{"database": new_database()} if kind == "postgresql" else {})
-    station = Uploader(cloud)
+@both_databases
+def test_an_inspectors_finding_against_a_lab_is_disputed_and_asks_for_an_expert(cloud, station):
     lot = station.lot(limit=0.5).add(30, 1).find(1, [1, 2]).find(1, [3], "not-a-seed")
     station.upload(lot.find(1, [4], "authentic"))
     pool = Pool.declare(cloud.store, ["herb", "fake"], "herb", lot.record.model.name)
@@ -61,7 +50,6 @@ def test_an_inspectors_finding_against_a_lab_is_disputed_and_asks_for_an_expert(
     assert states(pool)[:5] == ["fake", "fake", "not-a-seed", "disputed", "fake"]
     change_class(pool, "merge", "fake", "herb", "operator")
     assert [piece.position for piece in disputed_pieces(Pool.open(cloud.store))] == [4]
-    cloud.store.close()
 
 
 def test_an_admin_settles_any_dispute_until_something_new_is_said(cloud, pool):

@@ -8,6 +8,7 @@ from herbx_cloud.labelling.pool.labels import history
 from herbx_cloud.labelling.pool.listing import list_specimens
 from herbx_cloud.labelling.pool.pools import Pool
 from herbx_cloud.labelling.review.accuracy import field_accuracy
+from tests.cloud.labelling.standing import states
 from tests.support.browser import open_page
 from tests.support.cloud import PASSPHRASE, admit
 from tests.support.console import account, client, served, sign_in
@@ -167,21 +168,18 @@ def test_lab_results_sheets_and_disagreements(cloud, pool):
     app = build_console(cloud)
     one, two = client(app, "expert", "one"), client(app, "expert", "two")
 
-    def states():
-        return [row.label or row.state for row in list_specimens(pool)]
-
     def upload(text):
         return two.post("/api/review/sheets", files={"sheet": ("a.csv", text.encode())})
 
     one.post(f"/api/review/lots/{lot}", json={"label": "fake", "percent": "80%"})
-    assert states() == ["unlabelled"] * 4
+    assert states(pool) == ["unlabelled"] * 4
     pure = one.post(f"/api/review/lots/{lot}", json={"label": "fake", "percent": "100%"}).json()
     sheet = f"\ufeffBench 2\n\nSpecimen;LABEL\n{ids[0]};Real\n"
     assert "row 5" in upload(f"{sheet}{ids[1]};rael\n").json()["detail"]
     assert two.post("/api/review/undo", params={"batch": pure["batch"]}).status_code == 400
-    assert states() == ["fake"] * 4
+    assert states(pool) == ["fake"] * 4
     assert upload(sheet).json()["labels"] == 1
-    assert states() == ["disputed", "fake", "fake", "fake"]
+    assert states(pool) == ["disputed", "fake", "fake", "fake"]
     assert "<b>real</b> · two" in one.get("/review/disagreements").text
     for path in ("/review/lots?q=l-1", f"/review/lots/{lot}"):
         assert "&lt;b&gt;L-1" in one.get(path).text
