@@ -45,9 +45,18 @@ def impatient(monkeypatch):
     monkeypatch.setattr("herbx_edge.uplink.sender._RENEW_WHEN_STALLED_S", 0.3)
 
 
+def admitted(cloud, folder):
+    """A new station that Mosquitto has been told of, so it need not ask twice for its welcome."""
+    identity = enrol(cloud, folder)
+    if cloud.settings.broker.kind == "mosquitto":
+        access_list = cloud.folder / "mosquitto" / "acl"
+        wait_for(lambda: identity.credentials.login in access_list.read_text())
+    return identity
+
+
 @pytest.fixture
 def sender(cloud, tmp_path):
-    with Sender(enrol(cloud, tmp_path), tmp_path) as sender:
+    with Sender(admitted(cloud, tmp_path), tmp_path) as sender:
         yield sender
 
 
@@ -130,7 +139,7 @@ def test_a_refusal_comes_back_to_the_station(sender):
 def test_an_upload_keeps_under_its_cap(cloud, tmp_path):
     sent = tray(300, frame_bytes=4 * 127_000)
     sizes = list(map(len, packets_of(*sent)))
-    with Sender(enrol(cloud, tmp_path), tmp_path, UploadSettings(max_kb_per_s=500)) as sender:
+    with Sender(admitted(cloud, tmp_path), tmp_path, UploadSettings(max_kb_per_s=500)) as sender:
         wait_for(lambda: sender.uplink.connected)  # Or the time to connect would count.
         started = time.monotonic()
         sender.outbox.put_tray(*sent)

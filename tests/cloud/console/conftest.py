@@ -6,7 +6,7 @@ from herbx_cloud.console.app import build_console
 
 
 @pytest.fixture(autouse=True)
-def quick_hashes(monkeypatch):
+def quick_hashes(monkeypatch, quick_keys):
     monkeypatch.setattr(accounts, "_hasher", PasswordHasher(1, 64, 1))
 
 

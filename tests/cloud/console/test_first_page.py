@@ -8,7 +8,6 @@ import pytest
 
 from herbx_base.errors import RefusedError
 from herbx_base.phrases import phrase
-from herbx_cloud.cloud import Cloud
 from herbx_cloud.console.app import build_console
 from herbx_cloud.fleet.devices import record_statuses
 from herbx_cloud.labelling.pool.pools import Pool
@@ -34,8 +33,8 @@ SITES = ("Busan", "Daegu", "Incheon")
 class Console:
     """Three stations that run v1, with v2 and v3 approved."""
 
-    def __init__(self, home):
-        self.cloud = cloud = Cloud.open(home)
+    def __init__(self, cloud):
+        self.cloud = cloud
         self.ids = {site: admit(cloud.store, site) for site in SITES}
         self.v = {n: approved(cloud.registry, colour_bundle(seed=n)) for n in (1, 2, 3)}
         self.http = client(build_console(cloud), "operator")
@@ -68,8 +67,8 @@ class Console:
 
 
 @pytest.fixture
-def console(tmp_path):
-    return Console(tmp_path)
+def console(cloud):
+    return Console(cloud)
 
 
 @pytest.mark.parametrize("how", ["recall", "roll out"])

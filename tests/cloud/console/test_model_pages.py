@@ -75,6 +75,7 @@ def test_an_operator_approves_rolls_out_rolls_back_and_recalls(fleet, tmp_path):
         shows("Rolling out v2 over v1")
         station.update_to(2)
         station.report()
+        page.evaluate("live.refresh()")
         shows("1 of 1 stations")
         act("Pause")
         shows("Paused")

@@ -54,11 +54,9 @@ def test_pages_count_once_and_say_when_labels_have_changed_since(cloud, monkeypa
         return [text_of(http.get(path)) for path in ("/teach", "/")]
 
     for teach, first in (pages(), pages()):
-        assert ("3 pieces" in teach, "Disputed" in first, MARK in teach + first) == (
-            True,
-            False,
-            False,
-        )
+        assert "3 pieces" in teach
+        assert "Disputed" not in first
+        assert MARK not in teach + first
     assert len(surveys) == 1
     labels.label_specimens(pool, ids[:1], "green", "other")
     assert all(MARK in each for each in pages())

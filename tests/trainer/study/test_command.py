@@ -14,7 +14,9 @@ import psutil
 import pytest
 from distributed import LocalCluster
 from PIL import Image
+from typer.testing import CliRunner
 
+from herbx.cli.main import app
 from herbx_vision.synthetic.seeds import render_seed_tray
 from tests.support.pools import put_photo
 from tests.support.services import wait_for
@@ -28,9 +30,11 @@ schedule = {{ learning_rate = 3e-3, epochs = 4, batch = 16 }}
 """
 
 
+STUDY = ["study", "in", "--authentic", REAL, "--json", "--external", "out", "--preset", "plan.toml"]
+
+
 def start(root, *options):
-    command = [sys.executable, "-m", "herbx", "study", "in", "--authentic", REAL, "--json"]
-    command += ["--external", "out", "--preset", "plan.toml", *options]
+    command = [sys.executable, "-m", "herbx", *STUDY, *options]
     environment = os.environ | {"HERBX_HOME": str(root / "home")}
     return subprocess.Popen(
         command, cwd=root, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE
@@ -42,6 +46,16 @@ def finish(root, *options):
     out, errors = process.communicate()
     assert process.returncode == 0, errors.decode()
     return json.loads(out), errors.decode()
+
+
+def run_here(root, *options):
+    """As `finish`, but in this process, which has imported torch already."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(root)
+        patch.setenv("HERBX_HOME", str(root / "home"))
+        result = CliRunner().invoke(app, [*STUDY, *options], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout), result.stderr
 
 
 def ended(process):
@@ -90,7 +104,7 @@ def test_a_killed_study_keeps_its_runs_and_logs_each_once(resumed):
 
 def test_the_estimate_for_more_seeds_leaves_out_finished_runs(resumed):
     root, *_ = resumed
-    more, _ = finish(root, "--estimate", "--seeds", "3", "--jobs", "1")
+    more, _ = run_here(root, "--estimate", "--seeds", "3", "--jobs", "1")
     assert (more["runs"], more["to_train"]) == (6, 2)
     assert more["estimate_s"] > 0
 
@@ -106,7 +120,7 @@ def test_two_dask_workers_elsewhere_give_the_same_tables(resumed, tmp_path, monk
         scheduler_kwargs={"dashboard": False},
         memory_limit=None,
     ) as cluster:
-        remote, errors = finish(root, "--dask", cluster.scheduler_address, "--out", "remote")
+        remote, errors = run_here(root, "--dask", cluster.scheduler_address, "--out", "remote")
     assert "4 of 4 runs to train, 2 at a time" in errors
     assert not list(tmp_path.iterdir())
     assert remote["summary"] == local["summary"]
