@@ -17,8 +17,9 @@ demo: install
 up: install
 	$(BIN)/herbx up
 
+# In the order of their names, the longest files come early, so no worker is left to end alone.
 test: install
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
 test-deployed: install
 	$(BIN)/pytest --deployed -m browser tests/cloud $(PYTEST_ARGS)

@@ -1,5 +1,8 @@
+import gc
+import hashlib
 import os
 import time
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -18,6 +21,8 @@ os.environ.update(
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"  # Torch's threads crawl when they share a core.
 
+hashlib.scrypt = cache(hashlib.scrypt)  # It is slow on purpose, and tests repeat their secrets.
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -26,6 +31,16 @@ def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail on a skip for a missing program")
     parser.addoption("--deployed", action="store_true", help="see tests/cloud/conftest.py")
     parser.addoption("--screenshots", type=Path, help="a folder for pictures of the console")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests wait for a server or a browser."""
+    return len(os.sched_getaffinity(0)) + 1 if hasattr(os, "sched_getaffinity") else None
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would walk all that was imported.
 
 
 def pytest_collection_modifyitems(config, items):
@@ -51,6 +66,14 @@ def herbx_home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("HERBX_HOME", str(home))
     return home
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    from tests.support.gpu import faked_gpu  # Not before the settings above.
+
+    with faked_gpu(monkeypatch) as fake:
+        yield fake
 
 
 @pytest.fixture

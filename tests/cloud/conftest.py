@@ -1,11 +1,8 @@
-import shutil
-
 import pytest
 
 from herbx_cloud.labelling.pool.pools import Pool
 from herbx_registry.registry import Registry
 from herbx_registry.signing import keys
-from herbx_store.store import Store
 from tests.support.cloud import new_cloud
 from tests.support.lot_uploads import Uploader
 from tests.support.needs import program
@@ -26,28 +23,13 @@ def deployed(request, monkeypatch):
         monkeypatch.setenv(f"HERBX_CLOUD_{name}", str(value))
 
 
-@pytest.fixture(scope="session")
-def empty_database(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("empty")
-    Store.in_folder(folder).close()
-    return folder / "herbx.db"
-
-
 @pytest.fixture
-def migrated_home(herbx_home, empty_database):
-    """Its SQLite file has the schema already, which takes longer to make than most tests run."""
-    (folder := herbx_home / "cloud").mkdir(mode=0o700)
-    shutil.copy(empty_database, folder)
-    return herbx_home
-
-
-@pytest.fixture
-def cloud(request, migrated_home, monkeypatch):
+def cloud(request, herbx_home, monkeypatch):
     """On SQLite and a folder, unless a parameter names "postgresql", "s3" or both."""
     servers = getattr(request, "param", "")
     settings = {"database": new_database()} if "postgresql" in servers else {}
     settings |= new_bucket(monkeypatch) if "s3" in servers else {}
-    cloud = new_cloud(migrated_home, **settings)
+    cloud = new_cloud(herbx_home, **settings)
     yield cloud
     cloud.store.close()
 
@@ -80,8 +62,8 @@ def quick_keys(monkeypatch):
 
 
 @pytest.fixture
-def fleet(migrated_home, no_mirror, quick_keys, monkeypatch):
+def fleet(herbx_home, no_mirror, quick_keys, monkeypatch):
     """Its gates are content with the few seeds of `fill_pool` and `fill_library`."""
     monkeypatch.setenv("HERBX_CLOUD_GATES__MIN_SPECIMENS", "5")
-    with Fleet(migrated_home) as fleet:
+    with Fleet(herbx_home) as fleet:
         yield fleet

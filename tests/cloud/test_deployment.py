@@ -12,9 +12,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from typer.testing import CliRunner
 
-from herbx.cli.main import app
 from herbx_base.errors import RefusedError
 from herbx_cloud.broker.mosquitto import access_list
 from herbx_cloud.cloud import Cloud
@@ -25,15 +23,12 @@ from herbx_edge.uplink.identity import Identity
 from herbx_protocol.status import DeviceStatus
 from tests.support.bundles import colour_bundle
 from tests.support.cloud import Sender, admit, new_cloud
+from tests.support.commands import herbx
 from tests.support.needs import program
 from tests.support.records import tray
 from tests.support.services import free_ports, new_database, running, wait_for
 
 ROOT = Path(__file__).parents[2]
-
-
-def herbx(*words):
-    return CliRunner().invoke(app, words, catch_exceptions=False).stdout
 
 
 def test_the_compose_files_services_take_a_tray(tmp_path, monkeypatch):

@@ -3,7 +3,6 @@
 import shutil
 import socket
 from contextlib import ExitStack
-from functools import cache
 
 import pytest
 from fastapi.testclient import TestClient
@@ -12,7 +11,6 @@ from herbx_edge.agent import Agent
 from herbx_edge.home import AgentHome
 from herbx_edge.settings import AgentSettings
 from herbx_edge.web.api import make_app
-from herbx_registry.signing import keys
 from tests.support.agents import give_pins
 from tests.support.bundles import colour_bundle
 from tests.support.cloud import enrol, new_cloud, serving
@@ -80,12 +78,7 @@ def new_fleet(tmp_path_factory):
         return fleet.home
 
 
-_stretch_once = cache(keys._stretch)
-
-
 @pytest.fixture
-def fleet(herbx_home, new_fleet, monkeypatch):
-    """Stretching a passphrase is slow on purpose, so each result is remembered."""
-    monkeypatch.setattr(keys, "_stretch", _stretch_once)
+def fleet(herbx_home, new_fleet):
     with Fleet(shutil.copytree(new_fleet, herbx_home, dirs_exist_ok=True)) as fleet:
         yield fleet

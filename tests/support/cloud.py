@@ -5,16 +5,21 @@ import threading
 import uuid
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from herbx_cloud.cloud import Cloud
 from herbx_cloud.fleet.membership import make_tokens
 from herbx_cloud.service import Service
+from herbx_cloud.settings import CloudSettings
 from herbx_edge.uplink.identity import Identity
 from herbx_edge.uplink.outbox import Outbox
 from herbx_edge.uplink.sender import Uplink
 from herbx_protocol.status import DeviceStatus
 from herbx_store.schema.base import now
 from herbx_store.schema.devices import devices
+from herbx_store.store import Store
 from tests.support.needs import program
 from tests.support.services import free_ports, wait_for
 
@@ -35,7 +40,23 @@ def configure(home, broker="embedded", **settings):
 
 def new_cloud(home, broker="embedded", **settings):
     configure(home, broker, **settings)
+    return open_cloud(home)
+
+
+def open_cloud(home):
+    """A new SQLite file is copied, since migrating one takes longer than most tests run."""
+    (folder := home / "cloud").mkdir(mode=0o700, parents=True, exist_ok=True)
+    on_sqlite = CloudSettings.read(folder / "cloud.toml").database is None
+    if on_sqlite and not (folder / "herbx.db").exists():
+        (folder / "herbx.db").write_bytes(_empty_database())
     return Cloud.open(home)
+
+
+@cache
+def _empty_database():
+    with TemporaryDirectory() as folder:
+        Store.in_folder(Path(folder)).close()
+        return Path(folder, "herbx.db").read_bytes()
 
 
 @contextmanager

@@ -14,7 +14,6 @@ from fastapi.responses import JSONResponse
 from PIL import Image
 
 from herbx_base.errors import UnavailableError
-from herbx_cloud.cloud import Cloud
 from herbx_cloud.fleet.devices import record_statuses
 from herbx_cloud.labelling.pool.importing import import_folder
 from herbx_cloud.release import downloads, rollouts
@@ -35,7 +34,7 @@ from herbx_registry.rollout.health import Limits
 from herbx_store.schema.base import now
 from herbx_store.schema.releases import model_versions
 from tests.support.bundles import tray
-from tests.support.cloud import PASSPHRASE, admit
+from tests.support.cloud import PASSPHRASE, admit, open_cloud
 from tests.support.pools import put_photo
 from tests.support.services import wait_for
 
@@ -139,7 +138,7 @@ class Fleet(ExitStack):
 
     def __init__(self, home):
         super().__init__()
-        self.home, self.cloud = home, Cloud.open(home)
+        self.home, self.cloud = home, open_cloud(home)
         self.registry = self.cloud.registry
         self.registry.make_keys(PASSPHRASE)
         self.answers, self.requests = {}, []

@@ -14,12 +14,11 @@ from herbx_cloud.lots.recalled import RecalledLots
 from herbx_store.restores import lift_hold
 from herbx_store.schema.base import now
 from herbx_store.schema.records import lots
+from tests.cloud.databases import both_databases
 from tests.support.console import client
 from tests.support.lots import JUDGE, TWO
 from tests.support.records import MODEL
 from tests.support.releases import PASSPHRASE
-
-both_databases = pytest.mark.parametrize("cloud", ["sqlite", "postgresql"], indirect=True)
 
 
 @both_databases

@@ -38,8 +38,8 @@ def receiver(tmp_path):
 
 
 @pytest.fixture
-def cloud(migrated_home, receiver):
-    return new_cloud(migrated_home, **{"mail.host": "127.0.0.1", "mail.port": receiver.ports[1]})
+def cloud(herbx_home, receiver):
+    return new_cloud(herbx_home, **{"mail.host": "127.0.0.1", "mail.port": receiver.ports[1]})
 
 
 def queued(cloud):

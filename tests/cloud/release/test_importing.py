@@ -1,7 +1,5 @@
 import pytest
-from typer.testing import CliRunner
 
-from herbx.cli.main import app
 from herbx_base.errors import RefusedError
 from herbx_cloud.release import rollouts
 from herbx_cloud.release.assessment import assess
@@ -14,6 +12,7 @@ from herbx_registry.signing.repository import approvals
 from herbx_vision.model.bundle import Bundle
 from tests.support.bundles import GREEN, RED, YELLOW, colour_bundle, colour_library
 from tests.support.cloud import PASSPHRASE
+from tests.support.commands import herbx
 from tests.support.releases import add_version, fill_library
 
 
@@ -25,10 +24,6 @@ def fleet(fleet, monkeypatch):
     monkeypatch.setattr(Registry, "register", register)
     monkeypatch.setenv("HERBX_APPROVAL_PASSPHRASE", PASSPHRASE)
     return fleet
-
-
-def herbx(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
 
 def test_an_import_passes_the_gates_and_reaches_a_station_with_our_figures(fleet, tmp_path):

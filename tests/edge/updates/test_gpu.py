@@ -15,17 +15,10 @@ from herbx_vision.runtime import onnxruntime
 from tests.edge.calls import models_of, open_lot
 from tests.support.agents import jpeg
 from tests.support.bundles import colour_bundle, tray
-from tests.support.gpu import faked_gpu
 from tests.support.releases import install
 from tests.support.services import wait_for
 
 NEW, TRAY = colour_bundle(seed=2), jpeg(tray(3, 1))
-
-
-@pytest.fixture
-def gpu(monkeypatch):
-    with faked_gpu(monkeypatch) as fake:
-        yield fake
 
 
 def status(api):

@@ -15,12 +15,6 @@ from tests.support.gpu import faked_gpu
 BUNDLE, TRAY = colour_bundle(), tray(3, 1)
 
 
-@pytest.fixture
-def gpu(monkeypatch):
-    with faked_gpu(monkeypatch) as fake:
-        yield fake
-
-
 def settled(folder):
     model = Model(BUNDLE, backends := Backends(folder), ON_CPU)
     backends.settle()

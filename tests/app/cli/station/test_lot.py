@@ -6,9 +6,7 @@ import sys
 from itertools import count
 
 import pytest
-from typer.testing import CliRunner
 
-from herbx.cli.main import app
 from herbx.cli.station.lot import acts
 from herbx_base.errors import HerbxError, RefusedError
 from herbx_cloud.release import rollouts
@@ -17,6 +15,7 @@ from herbx_registry.rollout.health import Limits
 from tests.support.agents import agent_process, jpeg, versions
 from tests.support.bundles import colour_bundle, colour_library, tray
 from tests.support.cloud import enrol, new_cloud, serving
+from tests.support.commands import herbx
 from tests.support.releases import PASSPHRASE, approved
 from tests.support.services import wait_for
 
@@ -25,12 +24,6 @@ KIM, LEE = ("--inspector", "Kim"), ("--inspector", "Lee")
 ALONE = (*KIM, "--reason", "A slip")
 BOTH = (*ALONE, "--second", "Lee")
 DETAILS = ("--supplier", "Acme", "--claim", "red", "--sacks", 2)
-
-
-def herbx(*words, **options):
-    result = CliRunner().invoke(app, [*map(str, words)], catch_exceptions=False, **options)
-    assert result.exit_code == 0, result.output
-    return result.stdout
 
 
 def herbx_lot(*words, **options):
