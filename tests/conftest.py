@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.browser import close_browser
 from tests.support.needs import NoRealPhotos
 
 os.environ.update(
@@ -43,6 +44,10 @@ def pytest_collection_finish():
     gc.freeze()  # Or each full collection would walk all that was imported.
 
 
+def pytest_sessionfinish():
+    gc.unfreeze()
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--deployed"):
         items[:] = [each for each in items if not each.get_closest_marker("deployed")]
@@ -66,6 +71,12 @@ def herbx_home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("HERBX_HOME", str(home))
     return home
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_browser_a_file():
+    yield
+    close_browser()
 
 
 @pytest.fixture

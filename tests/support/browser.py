@@ -1,7 +1,9 @@
 """Headless Chromium. A console error, or a request to any host but loopback, fails the test."""
 
+import atexit
 import re
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from urllib.parse import urlsplit
 
 from playwright.sync_api import expect, sync_playwright
@@ -18,6 +20,7 @@ _FLAGS = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.*, EXCLUDE localhost",
 ]
 _PATIENCE_MS = 60_000
+_running = ExitStack()
 
 
 @contextmanager
@@ -38,18 +41,27 @@ def open_page(width=1280, height=800, refusals=(), **context):
         if urlsplit(request.url).hostname not in (None, "127.0.0.1", "127.0.0.2", "localhost"):
             faults.append(f"a request to {request.url}")
 
-    chromium = needs.program("chromium")
     expect.set_options(timeout=_PATIENCE_MS)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=_FLAGS)
-        try:
-            context |= {"ignore_https_errors": True}  # No browser knows a cloud's own authority.
-            window = browser.new_context(viewport={"width": width, "height": height}, **context)
-            window.set_default_timeout(_PATIENCE_MS)
-            window.on("console", note_message)
-            window.on("weberror", lambda error: faults.append(str(error.error)))
-            window.on("request", note_request)
-            yield window.new_page()
-        finally:
-            browser.close()
+    context |= {"ignore_https_errors": True}  # No browser knows a cloud's own authority.
+    with _browser().new_context(viewport={"width": width, "height": height}, **context) as window:
+        window.set_default_timeout(_PATIENCE_MS)
+        window.on("console", note_message)
+        window.on("weberror", lambda error: faults.append(str(error.error)))
+        window.on("request", note_request)
+        yield window.new_page()
     assert faults == []
+
+
+@cache
+def _browser():
+    """Pages share it, each with cookies and storage of its own."""
+    chromium = needs.program("chromium")
+    _running.callback(_browser.cache_clear)
+    playwright = _running.enter_context(sync_playwright())
+    return _running.enter_context(playwright.chromium.launch(executable_path=chromium, args=_FLAGS))
+
+
+@atexit.register
+def close_browser():
+    """While it runs, this thread cannot call `asyncio.run`."""
+    _running.close()
