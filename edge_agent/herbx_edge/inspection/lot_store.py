@@ -25,7 +25,8 @@ from herbx_protocol.lots import LotRecord, StationCheck
 from herbx_protocol.message import Message
 
 FORMAT = 2
-_KEPT_HISTORIES = 64
+_KEPT_HISTORIES, _KEPT_ENDED = 64, 4
+"""In memory. A long lot's takes megabytes, and one that has ended is seldom read again."""
 _SCHEMA = f"""
 {lot_index.SCHEMA};
 CREATE TABLE events (
@@ -218,6 +219,9 @@ class LotStore:
         self._histories[history.id] = self._db.generation, history
         if len(self._histories) > _KEPT_HISTORIES:
             del self._histories[next(iter(self._histories))]
+        ended = [lot for lot, (_, each) in self._histories.items() if not each.record.is_open]
+        for lot_id in ended[:-_KEPT_ENDED]:
+            del self._histories[lot_id]
         return history
 
     def _events(self, lot_id: str, clause: str = "") -> list[SignedEvent]:

@@ -1,7 +1,9 @@
 """An edit of the station's file is found, and costs no other lot."""
 
+import gc
 import shutil
 import sqlite3
+import weakref
 from contextlib import closing
 
 import pytest
@@ -107,3 +109,14 @@ def test_a_newer_store_is_refused_untouched(bench):
     with pytest.raises(NewerFormatError, match="upgrade Herb-X"):
         bench.start()
     assert (path.read_bytes(), list(path.parent.glob("[!.]*"))) == (content, [path])
+
+
+def test_ended_lots_leave_memory_and_open_ones_stay(bench):
+    store = bench.book.store
+    still_open = weakref.ref(store.history(bench.open("open").id))
+    lots = [bench.act(bench.add(bench.open(f"L-{n}"), 20), events.Closed) for n in range(10)]
+    ended = [weakref.ref(store.history(each.id)) for each in lots]
+    gc.collect()
+    assert still_open() is not None
+    assert [each() is not None for each in ended] == [False] * 6 + [True] * 4
+    assert [store.lot(each.id) for each in lots] == lots
