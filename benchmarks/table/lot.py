@@ -6,10 +6,11 @@ from pathlib import Path
 
 import herbx
 from benchmarks.table.inputs import Inputs
-from benchmarks.table.results import Section
+from benchmarks.table.results import SMALL, Section
 from benchmarks.table.station import Station, serving_station, signed_in
 from benchmarks.table.timing import Shell, median, once, peak_mb
-from tests.support.agents import drain
+from tests.support.agents import drain, versions
+from tests.support.services import wait_for
 
 _WHOLE, _REPORT = "Photos to a decision and its report", "The report alone"
 _SHORT = "The slowest other `lot` command"
@@ -35,6 +36,8 @@ def measure(inputs: Inputs) -> Section:
             _at_a_station(shell, station, trays, spare, model.name)
             shell(_SHORT, "lot check", known, "--known", "authentic")
             shell(_SHORT, "lot check", "--restart")
+        section.size = SMALL
+        _release_and_abandon(shell, station, inputs.trays(1, used)[0], model.name)
     return section
 
 
@@ -74,3 +77,20 @@ def _at_a_station(
     short("lot history", name)
     short("lot close", name, *signed)
     short("lot void-lot", name, *both)
+
+
+def _release_and_abandon(shell: Shell, station: Station, tray: Path, claim: str) -> None:
+    """It ends with the station's only model recalled."""
+    signed, reason = ("--inspector", "inspector"), ("--reason", "a drill")
+    details = ("--supplier", "S", "--claim", claim, "--sacks", 1, "--limit", "20%", *signed)
+    for name in ("sold", "abandoned"):
+        shell(None, "lot open", name, *details)
+    added = shell.json(None, "lot add", "sold", tray)["tray"]
+    pieces = [f"1.{number + 1}" for number in range(len(added["specimens"]))]
+    both = (*signed, "--second", "second", *reason)
+    shell(None, "lot amend", "sold", *pieces, "--as", "authentic", *both)
+    shell(None, "lot close", "sold", *signed)
+    shell(_SHORT, "lot release", "sold", "--inspector", "second", *reason)
+    shell(None, "model recall", claim, 1, *reason)
+    wait_for(lambda: not versions(station.client))
+    shell(_SHORT, "lot abandon", "abandoned", *signed)

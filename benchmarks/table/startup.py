@@ -1,6 +1,7 @@
 """Commands that do the same work however much is stored: what they cost is their start-up."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -12,7 +13,7 @@ from benchmarks.table.results import Measure, Section
 from benchmarks.table.station import serving_station
 from benchmarks.table.timing import Shell, median, timed_commands
 from herbx_vision.synthetic.tray_photo import tray_jpeg
-from tests.support.cloud import configure
+from tests.support.cloud import PASSPHRASE, configure
 from tests.support.up import herbx_up
 
 
@@ -29,7 +30,9 @@ def measure(inputs: Inputs) -> Section:
     configure(shell.home)
     shell("`cloud init`", "cloud init")
     keys = partial(shell, "Renew or replace a key, or the CA")
-    keys("cloud recovery-key")
+    [recovery_key] = re.findall(r"(?:[A-Z2-7]{4}-){7}[A-Z2-7]{4}", keys("cloud recovery-key"))
+    shell.environment |= {"HERBX_RECOVERY_KEY": recovery_key, "HERBX_NEW_PASSPHRASE": PASSPHRASE}
+    keys("cloud recover")
     keys("cloud rotate-ca")
     keys("model renew")
     keys("model rotate-key", "online")

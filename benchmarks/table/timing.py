@@ -61,9 +61,9 @@ class Shell:
     def __init__(self, section: Section, home: Path) -> None:
         self.section, self.home = section, home
         home.mkdir(parents=True, exist_ok=True)
-        self._environment = os.environ | {"HERBX_HOME": str(home), "HERBX_PIN": PIN}
-        self._environment |= {"HERBX_SECOND_PIN": PIN, "HERBX_ROOT_PASSPHRASE": PASSPHRASE}
-        self._environment |= {"HERBX_APPROVAL_PASSPHRASE": PASSPHRASE, "HERBX_PASSWORD": PASSWORD}
+        self.environment = os.environ | {"HERBX_HOME": str(home), "HERBX_PIN": PIN}
+        self.environment |= {"HERBX_SECOND_PIN": PIN, "HERBX_ROOT_PASSPHRASE": PASSPHRASE}
+        self.environment |= {"HERBX_APPROVAL_PASSPHRASE": PASSPHRASE, "HERBX_PASSWORD": PASSWORD}
 
     def __call__(
         self, feature: str | None, command: str, *arguments: object, may_fail: bool = False
@@ -74,7 +74,7 @@ class Shell:
             done = subprocess.run(
                 [*_STOPWATCH, figures.name, _HERBX, *words],
                 cwd=self.home,
-                env=self._environment,
+                env=self.environment,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,
@@ -92,7 +92,7 @@ class Shell:
     def cloud(self, feature: str | None = None) -> Iterator[tuple[int, str]]:
         """`herbx cloud up`, timed until it is ready. Yields its process id and console's URL."""
         command, started_s = [_HERBX, "cloud", "up", "--json"], time.perf_counter()
-        with running(command, env=self._environment, stdout=subprocess.PIPE) as process:
+        with running(command, env=self.environment, stdout=subprocess.PIPE) as process:
             console = json.loads(process.stdout.readline())["console"]
             if feature:
                 ready = Measure(time.perf_counter() - started_s, peak_mb(process.pid))
