@@ -106,8 +106,8 @@ class Service:
             self._repeat("retraining", self._stack.enter_context(closing(retraining)).step, 120)
 
     def _start_notices(self) -> None:
+        from herbx_cloud.ingest.recalled_lots import RecalledLots
         from herbx_cloud.lots.feed import give_positions
-        from herbx_cloud.lots.recalled import RecalledLots
         from herbx_cloud.notices import delivery
         from herbx_cloud.notices.lookout import Lookout
 

@@ -1,6 +1,6 @@
 """Whether a genuine report still says what the cloud holds of its lot."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import NamedTuple
 
 from herbx_base.errors import RefusedError
@@ -16,7 +16,10 @@ from herbx_protocol.lots import LotRecord, Outcome, folded
 from herbx_protocol.signatures import Trust
 from herbx_registry.signing.recalls import recalled_bundles
 from herbx_store.objects import NotArrivedError
+from herbx_store.restores import on_hold
 from herbx_store.store import Store
+
+ACCEPTED = ("pass", "no-finding")
 
 
 class Standing(NamedTuple):
@@ -32,25 +35,35 @@ def standing_of(store: Store, verified: Verified, trust: Trust) -> Standing:
     signers = list_devices(store, revoked_too=True, only=verified.station.device_id)
     if not verified.issued_by_cloud and any(each.revoked_at for each in signers):
         raise RefusedError("report-station-revoked")
-    standing = _of_lot(store, verified, trust)
     with store.read() as connection:
-        recalled = verified.model_sha256 in recalled_bundles(connection)
-    if recalled and standing.instead != "fail":
-        return Standing(phrase("standing-model-recalled"), False, "inconclusive")
+        recalled, held = recalled_bundles(connection), on_hold(connection)
+    standing = _of_lot(store, verified, trust, recalled)
+    if held and (standing.instead or verified.outcome) in ACCEPTED:
+        return _in_doubt(phrase("standing-on-hold"))  # The backup may lack a recall or a Fail.
     return standing
 
 
-def _of_lot(store: Store, verified: Verified, trust: Trust) -> Standing:
+def _of_lot(store: Store, verified: Verified, trust: Trust, recalled: Set[str]) -> Standing:
+    """A Fail stands, whatever becomes of its model."""
     try:
         stored, found = checked_lot(store, verified.lot_id, trust)
     except NotArrivedError:
-        return Standing(phrase("standing-not-arrived"), True)
-    standing = _in_history(verified, found)
-    if retest := _retest_outcome(store, found.record, trust):
-        return Standing(phrase("standing-retested", result=headline(retest)), False, retest)
-    if verified.outcome != "fail" and (site := _failed_at(found.record, stored.repeats)):
-        return Standing(phrase("standing-failed-unlinked", site=site), False, "fail")
-    return standing if standing.holds else standing._replace(instead=found.record.decision.outcome)
+        standing = Standing(phrase("standing-not-arrived"), True)
+    else:
+        standing = _in_history(verified, found)
+        if retested := _after_retests(store, found.record, trust, recalled):
+            return retested
+        if verified.outcome != "fail" and (site := _failed_at(found.record, stored.repeats)):
+            return Standing(phrase("standing-failed-unlinked", site=site), False, "fail")
+        if not standing.holds:
+            standing = standing._replace(instead=found.record.decision.outcome)
+    if verified.model_sha256 in recalled and (standing.instead or verified.outcome) != "fail":
+        return _in_doubt(phrase("standing-model-recalled"))
+    return standing
+
+
+def _in_doubt(said: Phrase) -> Standing:
+    return Standing(said, False, "inconclusive")
 
 
 def _failed_at(lot: LotRecord, repeats: Iterable[Repeat]) -> str | None:
@@ -61,17 +74,25 @@ def _failed_at(lot: LotRecord, repeats: Iterable[Repeat]) -> str | None:
     return next((e.site for e in failed if folded(e.supplier) == folded(lot.supplier)), None)
 
 
-def _retest_outcome(store: Store, lot: LotRecord, trust: Trust) -> Outcome | None:
-    """Of the latest retest that is not void."""
-    outcome, seen = None, {lot.id}
+def _after_retests(
+    store: Store, lot: LotRecord, trust: Trust, recalled: Set[str]
+) -> Standing | None:
+    """By the latest retest that is not void."""
+    latest, seen = None, {lot.id}
     while lot.retested_by and lot.retested_by.id not in seen:
         seen.add(lot.retested_by.id)
         try:
             lot = checked_lot(store, lot.retested_by.id, trust).stored.record
         except NotArrivedError:
-            return "more"
-        outcome = outcome if lot.voided else lot.decision.outcome
-    return outcome
+            return _retested("more")
+        latest = latest if lot.voided else lot
+    if latest and latest.model.sha256 in recalled and latest.decision.outcome != "fail":
+        return _in_doubt(phrase("standing-retest-recalled"))
+    return _retested(latest.decision.outcome) if latest else None
+
+
+def _retested(outcome: Outcome) -> Standing:
+    return Standing(phrase("standing-retested", result=headline(outcome)), False, outcome)
 
 
 def _in_history(verified: Verified, found: Histories) -> Standing:

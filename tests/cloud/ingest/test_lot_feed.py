@@ -9,8 +9,8 @@ from herbx_cloud import backup
 from herbx_cloud.cloud import Cloud
 from herbx_cloud.console.app import build_console
 from herbx_cloud.ingest.lot_rows import catch_up
+from herbx_cloud.ingest.recalled_lots import RecalledLots
 from herbx_cloud.lots import feed, search
-from herbx_cloud.lots.recalled import RecalledLots
 from herbx_store.restores import lift_hold
 from herbx_store.schema.base import now
 from herbx_store.schema.records import lots

@@ -264,6 +264,7 @@ def test_a_lot_is_not_abandoned_for_a_shortage_of_memory(home, start, monkeypatc
         patch.setattr(api.app.state.agent.station.lots, "rejudge", run_out)
         recall(api, MODELS["old"].sha256, library)
         assert api.post(f"{lot}/abandon", json=SIGNED).json().get("retry")
+        assert api.get(lot).json()["code"] == "out-of-memory"
     assert ok(api.get(lot))["closed_at"] is None
 
 

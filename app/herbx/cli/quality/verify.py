@@ -77,14 +77,13 @@ def _verified(content: bytes) -> "tuple[Verified, Standing | None]":
 def _by_cloud(content: bytes) -> "tuple[Verified, Standing]":
     """A script that asks only for the status must not sell a lot that has failed since."""
     from herbx_cloud.cloud import Cloud
-    from herbx_cloud.lots.standing import standing_of
+    from herbx_cloud.lots.standing import ACCEPTED, standing_of
     from herbx_lots.report import seal
 
     cloud = Cloud.open(home())
     trust = cloud.authority.trust
     found = seal.verify(content, trust)
     standing = standing_of(cloud.store, found, trust)
-    accepted = found.outcome in ("pass", "no-finding")
-    if accepted and standing.instead not in (None, found.outcome, "pass"):
+    if found.outcome in ACCEPTED and standing.instead not in (None, found.outcome, "pass"):
         raise RefusedError(standing.said)
     return found, standing

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from typer.testing import CliRunner
 
 from herbx.cli.main import app
@@ -79,3 +80,9 @@ def test_an_unreadable_photo_has_its_code_in_json(herbx_home, tmp_path):
     assert (result.exit_code, said["unreadable"], error["retry"]) == (1, [error["error"]], False)
     assert error["code"].startswith("photo-")
     assert "broken.jpg" in str(error["values"])
+
+
+@pytest.mark.parametrize("words", [["pool", "status"], ["train", "--authentic", "real"]])
+def test_a_wrong_home_is_named_and_gets_no_cloud(herbx_home, words):
+    assert CliRunner().invoke(app, words).exception.code == "cloud-not-found"
+    assert not list(herbx_home.iterdir())

@@ -8,12 +8,15 @@ from typer.testing import CliRunner
 
 from herbx.cli.main import app
 from herbx_base.errors import RefusedError
+from herbx_cloud import backup
+from herbx_cloud.cloud import Cloud
 from herbx_cloud.fleet.membership import revoke
 from herbx_protocol import lot_events as events
 from herbx_protocol.lots import Act, LotLink, Weights
+from herbx_store.restores import lift_hold
 from tests.support.cloud import enrol, new_cloud, serving
 from tests.support.lot_uploads import Uploader, clone
-from tests.support.lots import KIM, TWO, Lot
+from tests.support.lots import JUDGE, KIM, TWO, Lot
 from tests.support.records import MODEL
 from tests.support.releases import PASSPHRASE
 from tests.support.reports import report_of
@@ -43,6 +46,11 @@ def station(herbx_home):
     cloud.store.close()
 
 
+def retest_of(first, judge=JUDGE):
+    link = LotLink(id=first.record.id, reference="L-1", outcome="pass")
+    return {"retest_of": link, "act": Act(**TWO), "judge": judge}
+
+
 def test_the_clouds_home_accepts_only_whole_reports_of_its_own_stations(station, verify):
     station.upload(lot := station.lot().add(1, 9).close())
     for form in ("html", "json", "csv"):
@@ -68,8 +76,7 @@ def test_a_pass_that_the_cloud_knows_to_have_failed_is_refused(station, verify):
 
 def test_a_pass_whose_retest_failed_is_refused(station, verify):
     before = report_of(first := station.lot().add(160).close())
-    link = LotLink(id=first.record.id, reference="L-1", outcome="pass")
-    retest = station.lot(seed=77, opened={"retest_of": link, "act": Act(**TWO)})
+    retest = station.lot(seed=77, opened=retest_of(first))
     station.upload(
         first.do(events.Retested(**TWO, retest=LotLink(id=retest.record.id, reference="L-1")))
     )
@@ -94,7 +101,37 @@ def test_a_pass_by_a_model_that_was_recalled_since_is_refused(station, verify):
     assert all("the final result: Pass." in verify(each) for each in reports)
     station.cloud.registry.recall([MODEL.sha256], "operator", "misses roasted ones", PASSPHRASE)
     assert set(map(verify, reports)) == {"standing-model-recalled"}
-    assert "has been recalled" in verify(report_of(failed))
+    assert json.loads(verify(report_of(failed), "--json"))["standing"]["holds"]
+
+
+@pytest.mark.parametrize("recalled", ["first", "retest"])
+def test_after_a_retest_only_the_retests_model_must_be_sound(station, verify, recalled):
+    report = report_of(first := station.lot().add(160).close())
+    later = MODEL.model_copy(update={"sha256": "b" * 64})
+    retest = station.lot(
+        seed=77, opened=retest_of(first, JUDGE.model_copy(update={"model": later}))
+    )
+    station.upload(
+        first.do(events.Retested(**TWO, retest=LotLink(id=retest.record.id, reference="L-1")))
+    )
+    station.upload(retest.add(160).close())
+    model = MODEL if recalled == "first" else later
+    station.cloud.registry.recall([model.sha256], "operator", "misses roasted ones", PASSPHRASE)
+    expected = "the retest's result is: Pass" if recalled == "first" else "standing-retest-recalled"
+    assert expected in verify(report)
+
+
+def test_a_restored_cloud_accepts_no_pass_until_its_hold_is_lifted(
+    station, verify, tmp_path, monkeypatch
+):
+    station.upload(lot := station.lot().add(160).close())
+    backup.back_up(station.cloud, tmp_path / "backup")
+    backup.restore(tmp_path / "backup", tmp_path / "new")
+    monkeypatch.setenv("HERBX_HOME", str(tmp_path / "new"))
+    assert verify(report_of(lot)) == "standing-on-hold"
+    with Cloud.open(tmp_path / "new").store.write() as connection:
+        lift_hold(connection)
+    assert "the final result: Pass." in verify(report_of(lot))
 
 
 def test_a_revoked_stations_report_verifies_only_as_the_cloud_issues_it(station, verify):
