@@ -4,6 +4,8 @@ import ctypes
 import platform
 import time
 
+from herbx_vision.locate import networks
+
 _M_ARENA_MAX = -8
 _BUSY_CPU_S = 0.02
 
@@ -21,5 +23,6 @@ class Trimmer:
         """Trim once work has ended: between trays it would only cost page faults."""
         busy = time.process_time() - self._cpu_s > _BUSY_CPU_S
         if self._glibc and self._was_busy and not busy:
+            networks.rest()
             self._glibc.malloc_trim(0)
         self._cpu_s, self._was_busy = time.process_time(), busy

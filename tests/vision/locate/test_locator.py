@@ -1,10 +1,12 @@
 import sys
+import weakref
 
 import cv2
 import numpy as np
 import pytest
 
 from herbx_base.errors import HerbxError
+from herbx_vision.locate import networks
 from herbx_vision.locate.locator import locate
 from herbx_vision.locate.rembg_locator import locate_with_rembg, survey_of
 from herbx_vision.photo.files import find_photos
@@ -157,3 +159,12 @@ def test_rembg_without_its_extra_names_the_extra(monkeypatch):
     with pytest.raises(HerbxError, match=r"\[edge,rembg\]") as raised:
         locate_with_rembg(blank(TRAYS["black"]))
     assert not raised.value.retry
+
+
+def test_a_rest_lets_go_of_the_used_sessions_and_changes_no_outline():
+    frame = render_seed_tray(np.random.default_rng(0), "ridged", 5, 0)
+    before = [each.box for each in locate(frame)]
+    used = weakref.ref(networks._sessions["outliner"])
+    networks.rest()
+    assert used() is None
+    assert [each.box for each in locate(frame)] == before != []

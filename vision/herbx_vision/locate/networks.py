@@ -2,7 +2,8 @@
 
 import hashlib
 import threading
-from functools import cache, partial
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -35,8 +36,10 @@ SHAPES = {
 """By network, what a GPU takes. Any other size runs on the CPU."""
 _WIRING = Wiring("pixels", ["maps"])
 _LOADING = threading.Lock()
+_sessions: dict[str, OnnxRuntime] = {}
+_have_run: set[str] = set()
 _LARGEST_KEPT_PX = 720**2
-"""A session keeps its largest run's memory for good, so a larger run gets a session of its own."""
+"""A session keeps its largest run's memory until `rest`, so a larger run gets a session of its own."""
 
 
 class Networks:
@@ -70,8 +73,18 @@ class OnCpu:
         if pixels[..., 0].size > _LARGEST_KEPT_PX:  # Its own answers would keep that memory too.
             return [maps.copy() for maps in _new_session(self._network).run(pixels)]
         with _LOADING:  # Or threads that start together would each load the graph.
-            session = _kept_session(self._network)
-        return session.run(pixels)
+            if self._network not in _sessions:
+                _sessions[self._network] = _new_session(self._network)
+            _have_run.add(self._network)
+        return _sessions[self._network].run(pixels)
+
+
+def rest() -> None:
+    """Free what runs on the CPU have kept. New sessions are made now, so that no photo waits."""
+    with _LOADING, suppress(BackendError):  # Short of memory, the old ones go on.
+        while _have_run:
+            network = _have_run.pop()
+            _sessions[network] = _new_session(network)
 
 
 def network_named(name: str) -> Network:
@@ -101,9 +114,6 @@ def _check(name: str, backend: Backend) -> None:
 def _new_session(network: str) -> OnnxRuntime:
     threads = 1 if network == "outliner" else None  # There each core takes batches of its own.
     return OnnxRuntime(_graph(network), _WIRING, threads=threads, arena=True)
-
-
-_kept_session = cache(_new_session)
 
 
 def _graph(network: str) -> bytes:
