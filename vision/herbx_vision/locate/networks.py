@@ -39,7 +39,7 @@ _LOADING = threading.Lock()
 _sessions: dict[str, OnnxRuntime] = {}
 _have_run: set[str] = set()
 _LARGEST_KEPT_PX = 720**2
-"""A session keeps its largest run's memory until `rest`, so a larger run gets a session of its own."""
+"""A session keeps its largest run's memory until `rest`, so a larger run gets one of its own."""
 
 
 class Networks:
