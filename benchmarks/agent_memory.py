@@ -5,6 +5,7 @@
 The bundle is released through an embedded cloud, which receives every tray. Trays hold 20 rendered
 seeds and go into lots of ten; each hundredth is a 12-megapixel photo of 50 seeds. Exits with status
 1 if the agent ever idles above 250 MB, or grows by more than 10 MB after its first 200 trays.
+Growth leaves out pages of files, since the kernel may drop those and so hide a leak.
 `--herbs` first repeats a library's classes until it has that many, each with its own references,
 and allows 300 MB.
 """
@@ -85,6 +86,7 @@ def main() -> int:
     signed = {"inspector": "I", "pin": "2468"}
     details = signed | {"supplier": "S", "claim": bundle.manifest.claimable[0], "sacks": 1}
     idle_mb: list[float] = []
+    own_mb: list[float] = []
 
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder)
@@ -99,7 +101,9 @@ def main() -> int:
                     drain(client)
                     time.sleep(3)
                     idle_mb.append(memory_mb(process.pid, "VmRSS"))
-                    print(f"{trays:>6} trays  {idle_mb[-1]:6.1f} MB idle", flush=True)
+                    own_mb.append(memory_mb(process.pid, "RssAnon"))
+                    sizes = f"{idle_mb[-1]:6.1f} MB idle, {own_mb[-1]:6.1f} without files"
+                    print(f"{trays:>6} trays  {sizes}", flush=True)
 
                 wait_for(lambda: versions(client), 900)
                 rest(0)
@@ -118,7 +122,7 @@ def main() -> int:
                 idle_share = (cpu_s(process.pid) - before_s) / 20
                 peak_mb = memory_mb(process.pid, "VmHWM")
 
-    growth_mb = idle_mb[-1] - idle_mb[1]
+    growth_mb = own_mb[-1] - own_mb[1]
     print(f"Most when idle {max(idle_mb):.0f} MB, growth {growth_mb:+.1f} MB,", end=" ")
     print(f"peak {peak_mb:.0f} MB, idle CPU {idle_share:.2%} of a core")
     limit_mb = WIDENED_LIMIT_MB if arguments.herbs else IDLE_LIMIT_MB
