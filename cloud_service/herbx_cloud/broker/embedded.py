@@ -8,6 +8,7 @@ import logging
 import ssl
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,7 +33,8 @@ class EmbeddedBroker:
         self.step()
         self._loop = asyncio.new_event_loop()
         try:
-            self._broker = self._loop.run_until_complete(self._start())
+            with ThreadPoolExecutor(1) as apart:  # The caller's thread may be running another loop.
+                self._broker = apart.submit(self._loop.run_until_complete, self._start()).result()
         except BrokerError as error:
             self._loop.close()
             raise UnavailableError("broker-would-not-start", cause=error.__cause__) from error
