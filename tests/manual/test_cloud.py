@@ -91,8 +91,8 @@ def test_a_second_station_serves_the_approved_model_within_five_commands(
         assert "is up" in reader.start("cloud up").stdout.readline()
         reader.fill("DEVICE_ID", first.device_id)
         reader.fill("BUNDLE_SHA256", bundle.sha256)
-        reader.run("cloud resume")
         restored = Cloud.open(herbx_home)
-        assert stored_counts(restored.store)["frames"] == 1
+        assert stored_counts(restored.store)["frames"] == 1  # After the hold, the station resends.
+        reader.run("cloud resume")
         assert [device.site for device in list_devices(restored.store)] == ["Incheon"]
         assert restored.registry.version("red").state == "recalled"
