@@ -1,11 +1,13 @@
 """Work spread over the cores. OpenCV, Pillow and ONNX Runtime all release the interpreter.
 
-Each call has threads of its own, so calls can nest and no pool has to survive a fork.
+Each call has threads to itself, so calls can nest. They wait for the next call and do not end,
+because OpenCV never frees what it keeps for a thread: about 900 bytes.
 """
 
-from collections import deque
+import os
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -19,6 +21,24 @@ _MAX_THREADS = 8
 """More would only queue for the interpreter, each with a photo in memory."""
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+_idle: defaultdict[int, list[ThreadPoolExecutor]] = defaultdict(list)
+"""By their number of threads."""
+os.register_at_fork(after_in_child=_idle.clear)  # Threads do not survive a fork.
+
+
+@contextmanager
+def _borrowed(threads: int) -> Iterator[ThreadPoolExecutor]:
+    """The block must wait for all that it submits, unless it raises."""
+    try:
+        pool = _idle[threads].pop()
+    except IndexError:
+        pool = ThreadPoolExecutor(threads)
+    try:
+        yield pool
+    except BaseException:
+        pool.shutdown()
+        raise
+    _idle[threads].append(pool)
 
 
 def across_cores(
@@ -28,15 +48,16 @@ def across_cores(
     threads = min(threads or CORES, _MAX_THREADS, len(items))
     if threads <= 1:
         return [work(item) for item in items]
-    with ThreadPoolExecutor(threads) as pool:
+    with _borrowed(threads) as pool:
         return list(pool.map(work, items))
 
 
 @contextmanager
 def meanwhile(work: Callable[[], _Result]) -> Iterator[Future[_Result]]:
     """`work` runs beside the block, which does not end before it does."""
-    with ThreadPoolExecutor(1) as pool:
-        yield pool.submit(work)
+    with _borrowed(1) as pool:
+        yield (future := pool.submit(work))
+        wait([future])
 
 
 def in_threads(
@@ -52,7 +73,7 @@ def in_threads(
 
     threads = min(CORES, _MAX_THREADS)
     pending: deque[Future[tuple[_Item, _Result | RefusedError]]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    with _borrowed(threads) as pool:
         for item in items:
             pending.append(pool.submit(attempt, item))
             if len(pending) > 2 * threads:

@@ -17,8 +17,8 @@ class Trimmer:
     """Make one before any thread starts, and call `tick` about once a second."""
 
     def __init__(self) -> None:
-        # OpenCV keeps 900 bytes for good for each thread that has used its pool, and every tray has
-        # new threads. Those keep the cores busy without it.
+        # OpenCV keeps memory for good for each thread that has used its pool, and the web server's
+        # threads end when idle. A tray's own threads keep the cores busy without that pool.
         cv2.setNumThreads(1)
         self._glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
         if self._glibc:
