@@ -31,6 +31,23 @@ def test_a_path_bytes_pixels_and_the_command_give_the_same_verdicts(model, tmp_p
     assert sorted(each["verdict"][0] for each in printed) == list("aaacr")
 
 
+_FORKED = """
+import os, signal, sys, herbx
+
+model = herbx.load("red.herbx")
+first = model.inspect("tray.png").specimens
+if not os.fork():
+    signal.alarm(30)
+    sys.exit(7 if model.inspect("tray.png").specimens == first else 1)
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+def test_a_forked_program_gives_the_same_verdicts_and_ends(model):
+    Image.fromarray(tray(6, 2)).save("tray.png")
+    assert int(subprocess.check_output([sys.executable, "-c", _FORKED])) == 7
+
+
 def test_a_seed_is_explained(model):
     inspection = model.inspect(tray(1, 1, grit=2))
     assert inspection.small_count == 2

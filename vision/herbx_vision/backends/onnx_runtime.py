@@ -1,7 +1,9 @@
 """ONNX Runtime, on the CPU or on CUDA. It never falls back from one to the other unannounced."""
 
+import os
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 from herbx_base.threads import CORES
 from herbx_vision.arrays import Floats, Pixels
@@ -75,11 +77,12 @@ class SmallBatches:
 
     def __init__(self, backend: Backend, threads: int | None = None) -> None:
         self._backend = backend
-        self._workers = ThreadPoolExecutor(threads or CORES, "onnxruntime")
+        # For each process, since a forked one would wait for ever for its parent's threads.
+        self._workers = cache(lambda _pid: ThreadPoolExecutor(threads or CORES, "onnxruntime"))
 
     def run(self, pixels: Pixels) -> list[Floats]:
         rows = max(1, _CPU_BATCH_PIXELS // pixels.shape[1] ** 2)
-        return in_batches(self._backend.run, pixels, rows, self._workers.map)
+        return in_batches(self._backend.run, pixels, rows, self._workers(os.getpid()).map)
 
 
 def _refuse_if_short_of_memory(error: Exception) -> None:

@@ -1,6 +1,8 @@
 """What both steps share: their networks, and a frame at every halving of its size."""
 
+import ctypes
 import hashlib
+import os
 import threading
 from contextlib import suppress
 from functools import partial
@@ -85,6 +87,14 @@ def rest() -> None:
         while _have_run:
             network = _have_run.pop()
             _sessions[network] = _new_session(network)
+
+
+def _keep_for_good() -> None:
+    """A forked process would hang on freeing these sessions, as their threads are its parent's."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(dict(_sessions)))
+
+
+os.register_at_fork(after_in_child=_keep_for_good)
 
 
 def network_named(name: str) -> Network:
