@@ -42,7 +42,7 @@ def import_(
     from herbx_cloud.labelling.pool.importing import import_folder
 
     with progress_bars() as report:
-        done = import_folder(open_cloud().store, folder, authentic, name, synthetic, report)
+        done = import_folder(open_cloud(folder).store, folder, authentic, name, synthetic, report)
     for warning in done.warnings(terminal_language()):
         stderr.print(f"herbx: {warning}")
     result = vars(done) | {

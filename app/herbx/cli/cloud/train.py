@@ -57,7 +57,7 @@ def train(
     from herbx_trainer.data.contact_sheet import contact_sheet
     from herbx_trainer.recipe import Recipe
 
-    method, cloud = Recipe.load(recipe), open_cloud() if folder else existing_cloud()
+    method, cloud = Recipe.load(recipe), open_cloud(folder) if folder else existing_cloud()
     with progress_bars(progress_file) as report:
         seedless: list[Path] = []
         if folder:

@@ -86,3 +86,10 @@ def test_an_unreadable_photo_has_its_code_in_json(herbx_home, tmp_path):
 def test_a_wrong_home_is_named_and_gets_no_cloud(herbx_home, words):
     assert CliRunner().invoke(app, words).exception.code == "cloud-not-found"
     assert not list(herbx_home.iterdir())
+
+
+@pytest.mark.parametrize("command", ["pool import", "train", "study --out results"])
+def test_a_mistyped_folder_is_named_and_starts_no_cloud(herbx_home, tmp_path, command):
+    words = [*command.split(), str(tmp_path / "absent"), "--authentic", "real"]
+    assert CliRunner().invoke(app, words).exception.code == "folder-missing"
+    assert not list(herbx_home.iterdir())
