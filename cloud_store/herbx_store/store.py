@@ -3,6 +3,7 @@
 import sqlite3
 import threading
 import time
+import weakref
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -40,6 +41,7 @@ class Store:
 
     def __init__(self, database: URL, objects: Objects) -> None:
         self.engine = _engine(database)
+        weakref.finalize(self, self.engine.dispose)  # At exit too, so SQLite leaves no journal.
         is_file = self.engine.name == "sqlite"
         self.name = str(database.database if is_file else database.set(query={}))
         """For messages. It shows no password, wherever the URL has one."""

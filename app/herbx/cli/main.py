@@ -3,6 +3,7 @@
 With `--json`, its code and values are on standard output too.
 """
 
+import atexit
 import gc
 import io
 import sys
@@ -87,6 +88,7 @@ def __getattr__(name: str) -> typer.Typer:
 
 def main() -> None:
     gc.set_threshold(*gc.get_threshold()[:2], 100)  # Full collections would slow every import.
+    atexit.register(gc.freeze)  # The last ones would take a quarter of a short command's time.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A file's name need not be UTF-8.
     try:

@@ -1,7 +1,5 @@
 """`herbx inspect`: verdicts on photo files, with no agent and no cloud."""
 
-import atexit
-import gc
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -87,7 +85,6 @@ def inspect(
     from herbx_vision.model.bundle import Bundle
     from herbx_vision.model.inference import Model
 
-    atexit.register(gc.freeze)  # A last collection would only delay the exit.
     reports = {path: report_format(path) for path in report or ()}
     weights = weights_of(sample_g, picked_g, mass_limit)
     if (check or weights) and not reports:

@@ -1,5 +1,6 @@
 """`herbx agent`: enrol, run and look after a station."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -194,7 +195,9 @@ def export(
     from herbx_edge.uplink.identity import Identity
     from herbx_edge.uplink.usb_export import exchange
 
-    done = exchange(Identity.load(_home() / "identity"), _outbox(), stick)
+    identity = Identity.load(_home() / "identity")
+    with _outbox() as outbox:
+        done = exchange(identity, outbox, stick)
     if as_json:
         errors = [error_json(problem) for problem in done.problems]
         print_json(
@@ -209,7 +212,8 @@ def export(
 @app.command()
 def resend(as_json: JsonFlag = False) -> None:
     """Queue again the packets that the cloud refused."""
-    count = _outbox().retry_set_aside()
+    with _outbox() as outbox:
+        count = outbox.retry_set_aside()
     if as_json:
         print_json({"packets": count})
     else:
@@ -222,8 +226,8 @@ def _home() -> "AgentHome":
     return AgentHome(home())
 
 
-def _outbox() -> "Outbox":
+def _outbox() -> "closing[Outbox]":
     from herbx_edge.settings import AgentSettings
     from herbx_edge.uplink.outbox import Outbox
 
-    return Outbox(_home().outbox_folder(), AgentSettings.of(_home()).upload, mends=False)
+    return closing(Outbox(_home().outbox_folder(), AgentSettings.of(_home()).upload, mends=False))

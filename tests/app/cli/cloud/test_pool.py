@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 from typer.testing import CliRunner
@@ -93,3 +95,10 @@ def test_a_mistyped_folder_is_named_and_starts_no_cloud(herbx_home, tmp_path, co
     words = [*command.split(), str(tmp_path / "absent"), "--authentic", "real"]
     assert CliRunner().invoke(app, words).exception.code == "folder-missing"
     assert not list(herbx_home.iterdir())
+
+
+def test_an_ended_command_leaves_the_database_whole_in_one_file(herbx_home):
+    subprocess.run(
+        [sys.executable, "-m", "herbx", "pool", "create", "a", "--name", "n"], check=True
+    )
+    assert [each.name for each in (herbx_home / "cloud").glob("herbx.db*")] == ["herbx.db"]
