@@ -17,7 +17,7 @@ from herbx_cloud.lots import feed, search, suppliers
 from herbx_cloud.lots.reading import checked_lot
 from herbx_cloud.lots.report import report, tray_records
 from herbx_cloud.lots.sheet import spreadsheet
-from herbx_cloud.lots.standing import standing_of
+from herbx_cloud.lots.standing import latest_retest, standing_of
 from herbx_lots import step_wording, wording
 from herbx_lots.history import TamperedError
 from herbx_lots.report import MEDIA_TYPES, Format, seal
@@ -96,9 +96,12 @@ def lot_page(request: Request, _me: Viewer, lot_id: LotId, cloud: TheCloud) -> R
         missing = error
     sha256 = stored.record.model.sha256
     version = cloud.registry.by_hash([sha256]).get(sha256)
+    retest = latest_retest(cloud.store, stored.record, cloud.authority.trust)
     return page(
         request,
         "lot.html",
+        retest=retest,
+        held=cloud.registry.held(),
         stored=stored,
         found=lot.found,
         lines=step_wording.lines,

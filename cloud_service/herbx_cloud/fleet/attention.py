@@ -12,6 +12,7 @@ from herbx_cloud.fleet.drift.rule import Measure
 from herbx_cloud.fleet.station_words import holding_recalled, update_troubles, warnings_of
 from herbx_protocol.plan import ModelPlan, is_left_out
 from herbx_protocol.status import DeviceStatus
+from herbx_registry.versions.records import Version
 from herbx_store.schema.base import now
 
 Kind = Literal["recalled", "no model", "refusing", "warning", "offline"]
@@ -56,10 +57,12 @@ def conditions(cloud: Cloud, devices: Sequence[Device]) -> list[Condition]:
     """The worst first, and revoked stations last."""
     published, alerts = cloud.registry.published(), watch.alerts(cloud.store)
     recalled = set(published.repository.recalled)
+    reported = {sha for each in devices if each.status for sha in each.status.releases.recalled}
+    forgotten = cloud.registry.by_hash(reported - recalled) if reported - recalled else {}
     found = [
         Condition(
             each,
-            [*_troubles(each, published.tracks, recalled)],
+            [*_troubles(each, published.tracks, recalled, forgotten)],
             alerts.get(each.id, ()),
             is_left_out(each.site, published.tracks.values()),
         )
@@ -74,7 +77,10 @@ def _rank(each: Condition) -> tuple[bool, ...]:
 
 
 def _troubles(
-    device: Device, plans: Mapping[str, ModelPlan], recalled: Set[str]
+    device: Device,
+    plans: Mapping[str, ModelPlan],
+    recalled: Set[str],
+    forgotten: Mapping[str, Version],
 ) -> Iterator[Trouble]:
     if device.revoked_at:
         return
@@ -82,6 +88,8 @@ def _troubles(
         for each in status.releases.serving:
             if each.model.sha256 in recalled:
                 yield Trouble("recalled", holding_recalled(each.model, device.online))
+        for sha256 in sorted(forgotten.keys() & status.releases.recalled):
+            yield Trouble("recalled", phrase("station-knows-of-recall", version=forgotten[sha256]))
         yield from _reported(device, status, plans)
     if not device.online:
         yield Trouble("offline", _why_offline(device))

@@ -90,6 +90,11 @@ def release_statuses(store: Store) -> dict[str, ReleaseStatus]:
         }
 
 
+def reported_recalls(store: Store) -> set[str]:
+    """The bundles that any admitted station knows to have been recalled."""
+    return set().union(*(each.recalled for each in release_statuses(store).values()))
+
+
 @lru_cache(maxsize=2048)
 def _parse_status(text: str) -> DeviceStatus:
     """Pages and the rollout step read every status many times for each time that it changes."""

@@ -1,22 +1,21 @@
 """Whether a genuine report still says what the cloud holds of its lot."""
 
-from collections.abc import Iterable, Set
 from typing import NamedTuple
 
 from herbx_base.errors import RefusedError
 from herbx_base.phrases import Phrase, phrase
-from herbx_cloud.fleet.devices import list_devices
+from herbx_cloud.fleet.devices import list_devices, reported_recalls
 from herbx_cloud.lots.forks import Histories
 from herbx_cloud.lots.reading import checked_lot
-from herbx_cloud.lots.repeats import Repeat
+from herbx_cloud.lots.repeats import failed_at
 from herbx_lots.report.seal import Verified
 from herbx_lots.wording import headline
 from herbx_protocol.lot_events import ClockKnown, Released
-from herbx_protocol.lots import LotRecord, Outcome, folded
+from herbx_protocol.lots import LotLink, LotRecord, Outcome
 from herbx_protocol.signatures import Trust
 from herbx_registry.signing.recalls import recalled_bundles
 from herbx_store.objects import NotArrivedError
-from herbx_store.restores import on_hold
+from herbx_store.restores import gaps, on_hold
 from herbx_store.store import Store
 
 ACCEPTED = ("pass", "no-finding")
@@ -37,62 +36,50 @@ def standing_of(store: Store, verified: Verified, trust: Trust) -> Standing:
         raise RefusedError("report-station-revoked")
     with store.read() as connection:
         recalled, held = recalled_bundles(connection), on_hold(connection)
-    standing = _of_lot(store, verified, trust, recalled)
-    if held and (standing.instead or verified.outcome) in ACCEPTED:
-        return _in_doubt(phrase("standing-on-hold"))  # The backup may lack a recall or a Fail.
-    return standing
-
-
-def _of_lot(store: Store, verified: Verified, trust: Trust, recalled: Set[str]) -> Standing:
-    """A Fail stands, whatever becomes of its model."""
-    try:
-        stored, found = checked_lot(store, verified.lot_id, trust)
-    except NotArrivedError:
-        standing = Standing(phrase("standing-not-arrived"), True)
-    else:
-        standing = _in_history(verified, found)
-        if retested := _after_retests(store, found.record, trust, recalled):
-            return retested
-        if verified.outcome != "fail" and (site := _failed_at(found.record, stored.repeats)):
-            return Standing(phrase("standing-failed-unlinked", site=site), False, "fail")
-        if not standing.holds:
-            standing = standing._replace(instead=found.record.decision.outcome)
-    if verified.model_sha256 in recalled and (standing.instead or verified.outcome) != "fail":
+        was_restored = bool(gaps(connection))
+    if was_restored:  # A station that was off during the hold may know of another.
+        recalled |= reported_recalls(store)
+    standing = _of_lot(store, verified, trust)
+    outcome = standing.instead or verified.outcome
+    if outcome == "fail" or not (standing.holds or outcome in ACCEPTED):
+        return standing  # A Fail stands, whatever becomes of its model.
+    if verified.model_sha256 in recalled:
         return _in_doubt(phrase("standing-model-recalled"))
-    return standing
+    return _in_doubt(phrase("standing-on-hold")) if held and outcome in ACCEPTED else standing
+
+
+def _of_lot(store: Store, verified: Verified, trust: Trust) -> Standing:
+    try:
+        found = checked_lot(store, verified.lot_id, trust).found
+    except NotArrivedError:
+        return Standing(phrase("standing-not-arrived"), True)
+    lot, standing = found.record, _in_history(verified, found)
+    if retest := latest_retest(store, lot, trust):
+        # Even its Pass clears nothing here: it may be of another supplier's goods, or itself stale.
+        return _in_doubt(phrase("standing-retested", id=retest.id[:8]))
+    if verified.outcome != "fail":
+        with store.read() as connection:
+            if site := failed_at(connection, lot):
+                return Standing(phrase("standing-failed-unlinked", site=site), False, "fail")
+    return standing if standing.holds else standing._replace(instead=lot.decision.outcome)
 
 
 def _in_doubt(said: Phrase) -> Standing:
     return Standing(said, False, "inconclusive")
 
 
-def _failed_at(lot: LotRecord, repeats: Iterable[Repeat]) -> str | None:
-    """A station that never knew of the goods' Fail lets one person test them again."""
-    if lot.retest_act and lot.retest_act.second:
-        return None
-    failed = (each for each in repeats if (each.of, each.outcome) == ("number", "fail"))
-    return next((e.site for e in failed if folded(e.supplier) == folded(lot.supplier)), None)
-
-
-def _after_retests(
-    store: Store, lot: LotRecord, trust: Trust, recalled: Set[str]
-) -> Standing | None:
-    """By the latest retest that is not void."""
+def latest_retest(store: Store, lot: LotRecord, trust: Trust) -> LotLink | None:
+    """One that is void does not count, and one that has not arrived has no outcome."""
     latest, seen = None, {lot.id}
-    while lot.retested_by and lot.retested_by.id not in seen:
-        seen.add(lot.retested_by.id)
+    while (link := lot.retested_by) and link.id not in seen:
+        seen.add(link.id)
         try:
-            lot = checked_lot(store, lot.retested_by.id, trust).stored.record
+            lot = checked_lot(store, link.id, trust).stored.record
         except NotArrivedError:
-            return _retested("more")
-        latest = latest if lot.voided else lot
-    if latest and latest.model.sha256 in recalled and latest.decision.outcome != "fail":
-        return _in_doubt(phrase("standing-retest-recalled"))
-    return _retested(latest.decision.outcome) if latest else None
-
-
-def _retested(outcome: Outcome) -> Standing:
-    return Standing(phrase("standing-retested", result=headline(outcome)), False, outcome)
+            return link
+        if not lot.voided:
+            latest = link.model_copy(update={"outcome": lot.decision.outcome})
+    return latest
 
 
 def _in_history(verified: Verified, found: Histories) -> Standing:

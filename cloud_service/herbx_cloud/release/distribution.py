@@ -13,6 +13,7 @@ from tuf.api.metadata import Metadata, Timestamp
 
 from herbx_base.errors import RefusedError
 from herbx_base.phrases import phrase
+from herbx_cloud.fleet.devices import reported_recalls
 from herbx_cloud.release import rollouts
 from herbx_protocol.plan import PLAN_TARGET, Plan
 from herbx_registry.signing.repository import LIFETIME
@@ -85,8 +86,7 @@ class ReleaseLoop:
 
 def forgotten_recalls(cloud: "Cloud") -> set[str]:
     """Bundles that stations say were recalled, and this restored cloud does not know of."""
-    reports = (station.status.recalled for station in rollouts.fleet(cloud) if station.status)
-    return set().union(*reports) - cloud.registry.recalled()
+    return reported_recalls(cloud.store) - cloud.registry.recalled()
 
 
 def resume(cloud: "Cloud", actor: str, passphrase: str, recalled: Iterable[str] = ()) -> None:

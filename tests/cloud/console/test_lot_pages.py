@@ -193,7 +193,8 @@ def test_the_page_tells_who_undid_voided_weighed_released_and_retested(station, 
     station.upload(first)
     station.upload(retest.close().do(events.Released(by="Park")))
 
-    assert f'href="/lots/{retest.history.id}"' in page_of(http, first)
+    [notice] = re.findall('id="retest">(.*?)</p>', page_of(http, first), re.DOTALL)
+    assert re.search(f'no longer counts.*href="/lots/{retest.history.id}".* Pass', notice)
     page = page_of(http, retest)
     facts = dict(re.findall("<dt>(.*?)</dt><dd>(.*?)</dd>", page, re.DOTALL))
     assert first.history.id in facts["Retest of"]

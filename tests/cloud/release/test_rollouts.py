@@ -10,6 +10,8 @@ from sqlalchemy import update
 from herbx_base.errors import RefusedError, UnavailableError
 from herbx_cloud.cloud import Cloud
 from herbx_cloud.fleet import membership
+from herbx_cloud.fleet.attention import conditions
+from herbx_cloud.fleet.devices import list_devices
 from herbx_cloud.release import distribution, rollouts
 from herbx_cloud.release.progress import progress as progress_of
 from herbx_protocol.manifest import Thresholds
@@ -184,7 +186,10 @@ def test_restore_publishes_nothing_until_recalls_are_back_and_then_updates_flow(
 
     told.report()
     assert distribution.forgotten_recalls(fleet.cloud) == {V2.sha256}
+    [worst, *_] = conditions(fleet.cloud, list_devices(fleet.cloud.store))
+    assert "red v2 (synthetic) was recalled, but this cloud does not" in str(worst.troubles[0].said)
     distribution.resume(fleet.cloud, "operator", PASSPHRASE)
+    assert not any(e.is_grave for e in conditions(fleet.cloud, [worst.device]))
     with fleet.cloud.store.write() as connection:
         connection.execute(update(restores).values(resumed_at=now()))
     offline.update_to(1)

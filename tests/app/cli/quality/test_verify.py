@@ -10,13 +10,16 @@ from herbx.cli.main import app
 from herbx_base.errors import RefusedError
 from herbx_cloud import backup
 from herbx_cloud.cloud import Cloud
+from herbx_cloud.fleet.devices import record_statuses
 from herbx_cloud.fleet.membership import revoke
+from herbx_cloud.lots import suppliers
+from herbx_cloud.lots.repeats import MOST_NAMED
 from herbx_protocol import lot_events as events
 from herbx_protocol.lots import Act, LotLink, Weights
 from herbx_store.restores import lift_hold
 from tests.support.cloud import enrol, new_cloud, serving
 from tests.support.lot_uploads import Uploader, clone
-from tests.support.lots import JUDGE, KIM, TWO, Lot
+from tests.support.lots import KIM, TWO, Lot
 from tests.support.records import MODEL
 from tests.support.releases import PASSPHRASE
 from tests.support.reports import report_of
@@ -46,9 +49,13 @@ def station(herbx_home):
     cloud.store.close()
 
 
-def retest_of(first, judge=JUDGE):
-    link = LotLink(id=first.record.id, reference="L-1", outcome="pass")
-    return {"retest_of": link, "act": Act(**TWO), "judge": judge}
+def retested(station, first, seed=77, **details):
+    """The retest, by two people. The cloud has heard of it only from `first`."""
+    link = LotLink(id=first.record.id, reference="L-1", outcome=first.outcome)
+    retest = station.lot(seed, opened={"retest_of": link, "act": Act(**TWO)}, **details)
+    link = LotLink(id=retest.record.id, reference="L-1")
+    station.upload(first.do(events.Retested(**TWO, retest=link)))
+    return retest
 
 
 def test_the_clouds_home_accepts_only_whole_reports_of_its_own_stations(station, verify):
@@ -74,15 +81,22 @@ def test_a_pass_that_the_cloud_knows_to_have_failed_is_refused(station, verify):
     assert verify(report_of(twin)) == "standing-other-history"
 
 
-def test_a_pass_whose_retest_failed_is_refused(station, verify):
+@pytest.mark.parametrize(("supplier", "fakes"), [("Acme", 60), ("Acme", 0), ("Other", 0)])
+def test_once_a_lot_is_retested_only_the_retests_report_counts(station, verify, supplier, fakes):
     before = report_of(first := station.lot().add(160).close())
-    retest = station.lot(seed=77, opened=retest_of(first))
-    station.upload(
-        first.do(events.Retested(**TWO, retest=LotLink(id=retest.record.id, reference="L-1")))
-    )
-    station.upload(retest.add(0, 60).close())
+    retest = retested(station, first, supplier=supplier)
+    assert verify(before) == "standing-retested"
+    station.upload(retest.add(160, fakes).close())
     assert {verify(before), verify(report_of(first))} == {"standing-retested"}
-    assert "the final result: Fail." in verify(report_of(retest))
+    assert f"the final result: {'Fail' if fakes else 'Pass'}." in verify(report_of(retest))
+
+
+def test_a_void_retest_leaves_the_first_report_to_count(station, verify):
+    report = report_of(first := station.lot().add(160).close())
+    station.upload(retest := retested(station, first).do(events.LotVoided(**TWO)))
+    assert "the final result: Pass." in verify(report)
+    station.upload(retested(station, retest, seed=78))
+    assert verify(report) == "standing-retested"
 
 
 def test_a_pass_of_goods_that_failed_at_another_station_is_refused(station, verify):
@@ -91,6 +105,25 @@ def test_a_pass_of_goods_that_failed_at_another_station_is_refused(station, veri
     station.upload(other := station.lot(seed=3, supplier="Other").add(160).close())
     assert verify(report_of(same)) == "standing-failed-unlinked"
     assert "the final result: Pass." in verify(report_of(other))
+
+
+def test_a_fail_elsewhere_is_found_among_many_namesakes_and_under_a_merged_name(station, verify):
+    daegu = Uploader(station.cloud, "Daegu")
+    daegu.upload(daegu.lot(seed=1, supplier="Acme Ltd").add(0, 60).close())
+    for seed in range(10, 11 + MOST_NAMED):
+        daegu.upload(daegu.lot(seed, supplier=f"Other {seed}", checked=False))
+    station.upload(lot := station.lot(seed=2).add(160).close())
+    assert "the final result: Pass." in verify(report_of(lot))
+    suppliers.merge(station.cloud.store, "Acme Ltd", "Acme", "operator")
+    assert verify(report_of(lot)) == "standing-failed-unlinked"
+
+
+def test_two_people_answer_only_for_a_fail_that_came_before_their_retest(station, verify):
+    (daegu := Uploader(station.cloud, "Daegu")).upload(daegu.lot(seed=1).add(0, 60).close())
+    station.upload(retest := retested(station, station.lot(2).add(160).close()).add(160).close())
+    assert "the final result: Pass." in verify(report_of(retest))
+    (seoul := Uploader(station.cloud, "Seoul")).upload(seoul.lot(seed=3).add(0, 60).close())
+    assert verify(report_of(retest)) == "standing-failed-unlinked"
 
 
 def test_a_pass_by_a_model_that_was_recalled_since_is_refused(station, verify):
@@ -104,24 +137,7 @@ def test_a_pass_by_a_model_that_was_recalled_since_is_refused(station, verify):
     assert json.loads(verify(report_of(failed), "--json"))["standing"]["holds"]
 
 
-@pytest.mark.parametrize("recalled", ["first", "retest"])
-def test_after_a_retest_only_the_retests_model_must_be_sound(station, verify, recalled):
-    report = report_of(first := station.lot().add(160).close())
-    later = MODEL.model_copy(update={"sha256": "b" * 64})
-    retest = station.lot(
-        seed=77, opened=retest_of(first, JUDGE.model_copy(update={"model": later}))
-    )
-    station.upload(
-        first.do(events.Retested(**TWO, retest=LotLink(id=retest.record.id, reference="L-1")))
-    )
-    station.upload(retest.add(160).close())
-    model = MODEL if recalled == "first" else later
-    station.cloud.registry.recall([model.sha256], "operator", "misses roasted ones", PASSPHRASE)
-    expected = "the retest's result is: Pass" if recalled == "first" else "standing-retest-recalled"
-    assert expected in verify(report)
-
-
-def test_a_restored_cloud_accepts_no_pass_until_its_hold_is_lifted(
+def test_a_restored_cloud_accepts_no_pass_on_hold_or_that_a_station_knows_to_be_recalled(
     station, verify, tmp_path, monkeypatch
 ):
     station.upload(lot := station.lot().add(160).close())
@@ -129,9 +145,12 @@ def test_a_restored_cloud_accepts_no_pass_until_its_hold_is_lifted(
     backup.restore(tmp_path / "backup", tmp_path / "new")
     monkeypatch.setenv("HERBX_HOME", str(tmp_path / "new"))
     assert verify(report_of(lot)) == "standing-on-hold"
-    with Cloud.open(tmp_path / "new").store.write() as connection:
+    with (store := Cloud.open(tmp_path / "new").store).write() as connection:
         lift_hold(connection)
     assert "the final result: Pass." in verify(report_of(lot))
+    status = {"agent_version": "0.1.0", "releases": {"recalled": [MODEL.sha256]}}
+    record_statuses(store, {station.id: json.dumps(status).encode()})
+    assert verify(report_of(lot)) == "standing-model-recalled"
 
 
 def test_a_revoked_stations_report_verifies_only_as_the_cloud_issues_it(station, verify):
