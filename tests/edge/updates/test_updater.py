@@ -1,77 +1,37 @@
 import itertools
 import json
 import threading
-import time
 from dataclasses import replace
-from datetime import datetime, timedelta, timezone
 from hashlib import sha256
-from types import SimpleNamespace
 
 import pytest
 from fastapi import Response
 from fastapi.responses import StreamingResponse
-from tuf.api.metadata import Metadata, TargetFile
-from tuf.ngclient._internal import trusted_metadata_set
 
-from herbx_base.errors import HerbxError, RefusedError, UnavailableError
+from herbx_base.errors import RefusedError, UnavailableError
 from herbx_cloud.release import downloads, rollouts
-from herbx_edge.updates import news
 from herbx_edge.updates.updater import Updater, UpdateSettings
 from herbx_protocol.plan import (
     LATEST_ROUTE,
     METADATA_ROUTE,
     PLAN_TARGET,
     TARGETS_ROUTE,
-    ModelPlan,
-    Plan,
-    bundle_target,
 )
 from herbx_registry.rollout.steps import Wave
 from herbx_vision.backends import engines
-from tests.support.bundles import colour_bundle, tray
+from tests.edge.updates.versions import (
+    TRAY,
+    V1,
+    V2,
+    V2_URL,
+    V3,
+    assert_refused,
+    assert_still_serving_v1,
+)
+from tests.support.bundles import colour_bundle
 from tests.support.cloud import PASSPHRASE
-from tests.support.releases import Fleet, add_version, approved
 from tests.support.services import wait_for
 from tests.vision.archives import repacked
-
-V1, V2, V3 = (colour_bundle(seed=seed) for seed in (1, 2, 3))
-V2_URL = TARGETS_ROUTE + bundle_target(V2.sha256)
-TRAY = tray(3, 1)
-
-
-@pytest.fixture
-def station(fleet):
-    """Serving version 1."""
-    station = fleet.station()
-    fleet.release(V1)
-    station.update_to(1)
-    return station
-
-
-def serve(fleet, files):
-    """Answer with these repository files instead of the cloud's own."""
-    for name, content in files.items():
-        route = TARGETS_ROUTE if "/" in name else METADATA_ROUTE
-        fleet.answers[route + name] = lambda request, content=content: Response(content)
-
-
-def plan_for(bundle):
-    return Plan(serial=2**50, models=(ModelPlan(name="red", stable=bundle.sha256),))
-
-
-def assert_still_serving_v1(station):
-    for _ in ("now", "after a restart"):
-        assert station.version() == 1
-        verdicts = sorted(each.verdict for each in station.inspect(TRAY).predictions)
-        assert verdicts == ["authentic"] * 3 + ["counterfeit"]
-        station.restart()
-
-
-def assert_refused(station, cause):
-    with pytest.raises(HerbxError, match=cause):
-        station.updater.check()
-    assert not station.models.slots.path(V2.sha256).exists()
-    assert_still_serving_v1(station)
 
 
 def spoiled(bundle, members):
@@ -128,18 +88,6 @@ def test_station_updates_when_told_and_when_its_timer_comes_round(fleet, station
     updater.stop()
 
 
-def test_look_that_finds_no_news_rewrites_no_metadata(station):
-    """It holds python-tuf to the private method that `Signed` overrides."""
-
-    def inodes():
-        files = (station.folder / "trust").rglob("*.json")
-        return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in files}
-
-    before = inodes()
-    station.updater.check()
-    assert inodes() == before != {}
-
-
 def test_release_takes_two_requests_and_known_approvals_are_not_sent_again(fleet, station):
     fleet.release(V2)
     fleet.requests.clear()
@@ -187,98 +135,6 @@ def test_new_station_in_a_wave_gets_the_stable_version_if_the_candidate_is_damag
     wait_for(lambda: station.version() == 1)
 
 
-def test_unapproved_bundle_is_refused_even_in_a_signed_plan(fleet, station):
-    add_version(fleet.registry, V2)
-    assert fleet.http.get(V2_URL).status_code == 404
-    repository = fleet.registry.published().repository
-    repository.publish(plan_for(V2))
-    serve(fleet, repository.files | {bundle_target(V2.sha256): V2.content})
-    assert_refused(station, "not approved")
-
-
-@pytest.mark.parametrize(
-    ("role", "cause"), [("targets", "targets was signed by 0/1 keys"), ("plan", "not approved")]
-)
-def test_bundle_signed_by_the_online_key_alone_is_refused(fleet, station, role, cause):
-    repository = fleet.registry.published().repository
-    target = TargetFile.from_data(bundle_target(V2.sha256), V2.content)
-    target.unrecognized_fields["custom"] = {"name": "red", "sha256": V2.sha256, "version": 2}
-
-    def add_target():
-        metadata = Metadata.from_bytes(repository.files[f"{role}.json"])
-        metadata.signed.targets[target.path] = target
-        metadata.signed.version += role == "targets"
-        metadata.sign(repository.signer("online"))
-        repository.files[f"{role}.json"] = metadata.to_bytes()
-
-    add_target()
-    repository.publish(plan_for(V2))
-    if role == "plan":
-        add_target()
-    serve(fleet, repository.files | {target.path: V2.content})
-    assert_refused(station, cause)
-
-
-def test_plan_cannot_pass_one_herbs_model_off_as_anothers(fleet, station):
-    other = colour_bundle("other herb")
-    approved(fleet.registry, other)
-    repository = fleet.registry.published().repository
-    repository.publish(plan_for(other))
-    serve(fleet, repository.files)
-    assert_refused(station, "not approved")
-
-
-@pytest.mark.parametrize("only", [None, PLAN_TARGET, "plan.json"])
-def test_replayed_plan_is_refused(fleet, station, only):
-    fleet.release(V2)
-    recorded = fleet.registry.published().stored
-    rollouts.steer(fleet.cloud, "red", "roll back", "operator")
-    if only is None:
-        station.updater.check()
-        station.restart()
-    serve(fleet, {only: recorded[only]} if only else recorded)
-    assert_refused(station, "must be >=|does not verify|longer than")
-
-
-def test_expired_metadata_is_refused(fleet, station):
-    fleet.registry.clock = lambda: datetime.now(timezone.utc) - timedelta(days=8)
-    fleet.release(V2)
-    assert_refused(station, "expired")
-
-
-def test_old_news_under_an_old_date_is_shown_as_stale_by_a_new_station(fleet, monkeypatch):
-    then = datetime.now(timezone.utc) - timedelta(days=30)
-    fleet.registry.clock = lambda: then
-    fleet.release(V1)
-    monkeypatch.setattr("herbx_edge.updates.trust.parsedate_to_datetime", lambda _: then)
-    (station := fleet.station()).updater.check()
-    assert "30 days old" in str(station.models.news.warning())
-    assert station.models.status().news_signed_at == then.replace(microsecond=0)
-
-
-def test_news_that_a_station_has_outlived_is_refused_whatever_the_date(fleet, station, monkeypatch):
-    assert station.models.news.warning() is None
-    later = SimpleNamespace(monotonic=lambda: time.monotonic() + 8 * 86_400)
-    monkeypatch.setattr(news, "time", later)
-    for _ in ("now", "after a restart"):
-        with pytest.raises(RefusedError, match="has expired"):
-            station.updater.check()
-        assert "8 days old" in str(station.models.news.warning())
-        station.restart()
-    fleet.release(V2)
-    station.update_to(2)
-    assert station.models.news.warning() is None
-
-
-def test_another_fleets_key_is_refused(fleet, station, tmp_path):
-    with Fleet(tmp_path / "other") as other:
-        other.release(V2)
-        station.identity.http = other.http
-        assert_refused(station, "signed by 0/1 keys")
-        other.registry.rotate("root", "operator", PASSPHRASE, PASSPHRASE)
-        assert_refused(station, "root was signed by 0/1 keys")
-
-
 @pytest.mark.parametrize(
     "url", [V2_URL, LATEST_ROUTE, METADATA_ROUTE + "timestamp.json", TARGETS_ROUTE + PLAN_TARGET]
 )
@@ -321,36 +177,6 @@ def test_download_resumes_where_it_was_cut(fleet, station):
     station.update_to(2)
     assert fleet.requests[-1].headers["range"] == "bytes=500-"
     assert fleet.http.get(V2_URL, headers={"Range": "bytes=500-"}).content == V2.content[500:]
-
-
-@pytest.mark.parametrize("year", [1970, 2099])
-def test_wrong_clock_neither_strands_a_station_nor_admits_expired_metadata(
-    fleet, station, monkeypatch, year
-):
-    wrong = SimpleNamespace(now=lambda zone: datetime(year, 1, 1, tzinfo=zone))
-    monkeypatch.setattr(
-        trusted_metadata_set, "datetime", SimpleNamespace(datetime=wrong, timezone=timezone)
-    )
-    fleet.release(V2)
-    station.update_to(2)
-    fleet.registry.clock = lambda: datetime.now(timezone.utc) - timedelta(days=8)
-    fleet.release(V3)
-    with pytest.raises(RefusedError, match="expired"):
-        station.updater.check()
-
-
-def test_station_follows_rotated_keys_and_refuses_the_old_ones(fleet, station):
-    stolen = fleet.registry.published().repository
-    stolen.publish(plan_for(V1))
-    for role in ("online", "approval", "root"):
-        fleet.registry.rotate(role, "operator", PASSPHRASE, PASSPHRASE)
-    fleet.release(V2)
-    station.update_to(2)
-    assert len(list(fleet.cloud.folder.glob("keys/release/*"))) == 3
-    serve(fleet, stolen.files)
-    with pytest.raises(RefusedError, match="signed by 0/1 keys"):
-        station.updater.check()
-    assert station.version() == 2
 
 
 def test_recall_overrides_pin_fallback_and_open_lot_at_once(fleet, station):
