@@ -14,10 +14,11 @@ from herbx_cloud.console.paging import Pager
 from herbx_cloud.console.rendering import page
 from herbx_cloud.console.revisions import Seen
 from herbx_cloud.lots import feed, search, suppliers
+from herbx_cloud.lots.other_tests import ACCEPTED, OtherTests
 from herbx_cloud.lots.reading import checked_lot
 from herbx_cloud.lots.report import report, tray_records
 from herbx_cloud.lots.sheet import spreadsheet
-from herbx_cloud.lots.standing import latest_retest, standing_of
+from herbx_cloud.lots.standing import is_recalled, standing_of
 from herbx_lots import step_wording, wording
 from herbx_lots.history import TamperedError
 from herbx_lots.report import MEDIA_TYPES, Format, seal
@@ -96,11 +97,14 @@ def lot_page(request: Request, _me: Viewer, lot_id: LotId, cloud: TheCloud) -> R
         missing = error
     sha256 = stored.record.model.sha256
     version = cloud.registry.by_hash([sha256]).get(sha256)
-    retest = latest_retest(cloud.store, stored.record, cloud.authority.trust)
+    others = OtherTests(cloud.store, stored.record.reference, cloud.authority.trust)
+    is_accepted = stored.record.decision.outcome in ACCEPTED
     return page(
         request,
         "lot.html",
-        retest=retest,
+        retest=is_accepted and others.replacing(stored.record),
+        failed_at=is_accepted and others.unanswered_fail(stored.record),
+        recalled=is_recalled(cloud.store, sha256),
         held=cloud.registry.held(),
         stored=stored,
         found=lot.found,

@@ -15,8 +15,8 @@ from herbx_protocol.status import DeviceStatus
 from herbx_registry.versions.records import Version
 from herbx_store.schema.base import now
 
-Kind = Literal["recalled", "no model", "refusing", "warning", "offline"]
-_GRAVE: Set[Kind] = {"recalled", "no model", "refusing"}
+Kind = Literal["recalled", "lost recall", "no model", "refusing", "warning", "offline"]
+_GRAVE: Set[Kind] = {"recalled", "lost recall", "no model", "refusing"}
 _NO_MODEL = ("station-has-no-model", "station-site-gets-nothing")
 
 
@@ -26,7 +26,7 @@ class Trouble(NamedTuple):
 
     @property
     def is_grave(self) -> bool:
-        """The station inspects nothing, or gives verdicts that cannot be trusted."""
+        """The station inspects nothing, or shows that some verdicts cannot be trusted."""
         return self.kind in _GRAVE
 
 
@@ -89,7 +89,9 @@ def _troubles(
             if each.model.sha256 in recalled:
                 yield Trouble("recalled", holding_recalled(each.model, device.online))
         for sha256 in sorted(forgotten.keys() & status.releases.recalled):
-            yield Trouble("recalled", phrase("station-knows-of-recall", version=forgotten[sha256]))
+            yield Trouble(
+                "lost recall", phrase("station-knows-of-recall", version=forgotten[sha256])
+            )
         yield from _reported(device, status, plans)
     if not device.online:
         yield Trouble("offline", _why_offline(device))

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, Row, select
 
 from herbx_cloud.lots.suppliers import Suppliers
-from herbx_protocol.lots import LotRecord, Outcome
+from herbx_protocol.lots import Outcome
 from herbx_store.schema.records import lot_trays, lots
 
 MOST_NAMED = 10
@@ -36,8 +36,14 @@ _NAMED = lots.c["id", "reference", "supplier", "site", "outcome"]
 def repeats_of(connection: Connection, lot_ids: Collection[str]) -> dict[str, list[Repeat]]:
     """A void lot or tray repeats nothing."""
     found: dict[str, list[Repeat]] = defaultdict(list)
+    keys = select(lots.c.reference_key).where(lots.c.id.in_(lot_ids)).correlate(None)
+    namesakes = select(*_NAMED, *lots.c["reference_key", "herb_key", "retest_of"])
+    namesakes = namesakes.where(lots.c.reference_key.in_(keys)).order_by(lots.c.received_at.desc())
+    groups: dict[str, dict[str, Row[Any]]] = defaultdict(dict)
+    for row in connection.execute(namesakes):
+        groups[row.reference_key][row.id] = row
     supplier = Suppliers(connection).key
-    for group in _by_number(connection, lot_ids):
+    for group in groups.values():
         for lot_id in group.keys() & lot_ids:
             twins = islice(_twins(group[lot_id], group, supplier), MOST_NAMED)
             found[lot_id] += [Repeat(of="number", **row._mapping) for row in twins]
@@ -54,33 +60,6 @@ def repeats_of(connection: Connection, lot_ids: Collection[str]) -> dict[str, li
         if sum(each.of == "photo" for each in found[row.lot_id]) < MOST_NAMED:
             found[row.lot_id].append(Repeat(of="photo", **row._mapping))
     return found
-
-
-def failed_at(connection: Connection, lot: LotRecord) -> str | None:
-    """A site where the supplier's lot of this number failed, unknown to this lot's station.
-
-    Two people who retest the goods answer for a Fail that reached the cloud before their retest.
-    """
-    supplier, by_two = Suppliers(connection).key, lot.retest_act and lot.retest_act.second
-    for group in _by_number(connection, [lot.id]):
-        own = group[lot.id]
-        for other in _twins(own, group, supplier):
-            is_answered = by_two and other.received_at < own.received_at
-            is_same = supplier(other.supplier) == supplier(own.supplier)
-            if other.outcome == "fail" and is_same and not is_answered:
-                return str(other.site)
-    return None
-
-
-def _by_number(connection: Connection, lot_ids: Collection[str]) -> list[dict[str, Row[Any]]]:
-    """For each of their numbers, every lot that has it, by id and newest first."""
-    keys = select(lots.c.reference_key).where(lots.c.id.in_(lot_ids)).correlate(None)
-    namesakes = select(*_NAMED, *lots.c["reference_key", "herb_key", "retest_of", "received_at"])
-    namesakes = namesakes.where(lots.c.reference_key.in_(keys)).order_by(lots.c.received_at.desc())
-    groups: dict[str, dict[str, Row[Any]]] = defaultdict(dict)
-    for row in connection.execute(namesakes):
-        groups[row.reference_key][row.id] = row
-    return list(groups.values())
 
 
 def _twins(

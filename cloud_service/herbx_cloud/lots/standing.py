@@ -6,19 +6,17 @@ from herbx_base.errors import RefusedError
 from herbx_base.phrases import Phrase, phrase
 from herbx_cloud.fleet.devices import list_devices, reported_recalls
 from herbx_cloud.lots.forks import Histories
+from herbx_cloud.lots.other_tests import ACCEPTED, OtherTests
 from herbx_cloud.lots.reading import checked_lot
-from herbx_cloud.lots.repeats import failed_at
 from herbx_lots.report.seal import Verified
 from herbx_lots.wording import headline
 from herbx_protocol.lot_events import ClockKnown, Released
-from herbx_protocol.lots import LotLink, LotRecord, Outcome
+from herbx_protocol.lots import Outcome
 from herbx_protocol.signatures import Trust
 from herbx_registry.signing.recalls import recalled_bundles
 from herbx_store.objects import NotArrivedError
 from herbx_store.restores import gaps, on_hold
 from herbx_store.store import Store
-
-ACCEPTED = ("pass", "no-finding")
 
 
 class Standing(NamedTuple):
@@ -34,52 +32,42 @@ def standing_of(store: Store, verified: Verified, trust: Trust) -> Standing:
     signers = list_devices(store, revoked_too=True, only=verified.station.device_id)
     if not verified.issued_by_cloud and any(each.revoked_at for each in signers):
         raise RefusedError("report-station-revoked")
-    with store.read() as connection:
-        recalled, held = recalled_bundles(connection), on_hold(connection)
-        was_restored = bool(gaps(connection))
-    if was_restored:  # A station that was off during the hold may know of another.
-        recalled |= reported_recalls(store)
     standing = _of_lot(store, verified, trust)
     outcome = standing.instead or verified.outcome
     if outcome == "fail" or not (standing.holds or outcome in ACCEPTED):
         return standing  # A Fail stands, whatever becomes of its model.
-    if verified.model_sha256 in recalled:
+    if is_recalled(store, verified.model_sha256):
         return _in_doubt(phrase("standing-model-recalled"))
-    return _in_doubt(phrase("standing-on-hold")) if held and outcome in ACCEPTED else standing
+    with store.read() as connection:
+        is_in_doubt = outcome in ACCEPTED and on_hold(connection)
+    return _in_doubt(phrase("standing-on-hold")) if is_in_doubt else standing
+
+
+def is_recalled(store: Store, sha256: str) -> bool:
+    """After a restore, a station that was off during the hold may be alone in knowing it."""
+    with store.read() as connection:
+        recalled, was_restored = recalled_bundles(connection), bool(gaps(connection))
+    return sha256 in recalled or (was_restored and sha256 in reported_recalls(store))
 
 
 def _of_lot(store: Store, verified: Verified, trust: Trust) -> Standing:
+    others, is_accepted = OtherTests(store, verified.reference, trust), verified.outcome in ACCEPTED
     try:
         found = checked_lot(store, verified.lot_id, trust).found
     except NotArrivedError:
+        if is_accepted and others.any_failed():
+            return _in_doubt(phrase("standing-not-arrived-beside-fail"))
         return Standing(phrase("standing-not-arrived"), True)
-    lot, standing = found.record, _in_history(verified, found)
-    if retest := latest_retest(store, lot, trust):
-        # Even its Pass clears nothing here: it may be of another supplier's goods, or itself stale.
+    standing = _in_history(verified, found)
+    if is_accepted and (retest := others.replacing(found.record)):
         return _in_doubt(phrase("standing-retested", id=retest.id[:8]))
-    if verified.outcome != "fail":
-        with store.read() as connection:
-            if site := failed_at(connection, lot):
-                return Standing(phrase("standing-failed-unlinked", site=site), False, "fail")
-    return standing if standing.holds else standing._replace(instead=lot.decision.outcome)
+    if is_accepted and (site := others.unanswered_fail(found.record)):
+        return _in_doubt(phrase("standing-failed-unlinked", site=site))
+    return standing if standing.holds else standing._replace(instead=found.record.decision.outcome)
 
 
 def _in_doubt(said: Phrase) -> Standing:
     return Standing(said, False, "inconclusive")
-
-
-def latest_retest(store: Store, lot: LotRecord, trust: Trust) -> LotLink | None:
-    """One that is void does not count, and one that has not arrived has no outcome."""
-    latest, seen = None, {lot.id}
-    while (link := lot.retested_by) and link.id not in seen:
-        seen.add(link.id)
-        try:
-            lot = checked_lot(store, link.id, trust).stored.record
-        except NotArrivedError:
-            return link
-        if not lot.voided:
-            latest = link.model_copy(update={"outcome": lot.decision.outcome})
-    return latest
 
 
 def _in_history(verified: Verified, found: Histories) -> Standing:

@@ -183,6 +183,17 @@ def test_a_fork_is_shown_wherever_its_lot_is(station, http):
     assert [(row["result"], row["forked"]) for row in sheet(http)] == [("fail", "True")]
 
 
+@both_databases
+def test_a_passs_page_says_if_another_test_keeps_it_from_counting(station, http):
+    station.upload(first := station.lot(1).add(300).close())
+    link = {"id": first.history.id, "reference": "L-1", "outcome": "pass"}
+    station.upload(retest := station.lot(2, opened={"retest_of": link, "act": TWO}).add(0, 60))
+    [notice] = re.findall('id="retest">(.*?)</p>', page_of(http, first), re.DOTALL)
+    assert re.search(f'no longer counts.*href="/lots/{retest.history.id}".*Acme · Fail', notice)
+    (daegu := Uploader(station.cloud, "Daegu")).upload(unlinked := daegu.lot(3).add(300).close())
+    assert "of this number failed at Incheon" in page_of(http, unlinked)
+
+
 def test_the_page_tells_who_undid_voided_weighed_released_and_retested(station, http):
     first = station.lot(1).add(20, 20).find(1, 20).close()
     link = {"id": first.history.id, "reference": "L-1", "outcome": "fail"}
@@ -193,8 +204,8 @@ def test_the_page_tells_who_undid_voided_weighed_released_and_retested(station, 
     station.upload(first)
     station.upload(retest.close().do(events.Released(by="Park")))
 
-    [notice] = re.findall('id="retest">(.*?)</p>', page_of(http, first), re.DOTALL)
-    assert re.search(f'no longer counts.*href="/lots/{retest.history.id}".* Pass', notice)
+    assert f'href="/lots/{retest.history.id}"' in (page := page_of(http, first))
+    assert "no longer counts" not in page
     page = page_of(http, retest)
     facts = dict(re.findall("<dt>(.*?)</dt><dd>(.*?)</dd>", page, re.DOTALL))
     assert first.history.id in facts["Retest of"]

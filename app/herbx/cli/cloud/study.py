@@ -60,7 +60,7 @@ def study(
 
     given = {"recipes": recipe, "folds": folds, "seeds": seeds, "scales": None if shifts else ()}
     design = Preset.load(preset, {key: each for key, each in given.items() if each is not None})
-    cloud = open_cloud(*folders)
+    cloud = open_cloud(*folders, *external or ())
     pool = dask_workers(dask) if dask else local_workers(jobs)
     with progress_bars() as report:
         with pool as workers:

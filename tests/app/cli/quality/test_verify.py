@@ -17,12 +17,15 @@ from herbx_cloud.lots.repeats import MOST_NAMED
 from herbx_protocol import lot_events as events
 from herbx_protocol.lots import Act, LotLink, Weights
 from herbx_store.restores import lift_hold
+from herbx_store.schema.base import now
 from tests.support.cloud import enrol, new_cloud, serving
 from tests.support.lot_uploads import Uploader, clone
 from tests.support.lots import KIM, TWO, Lot
 from tests.support.records import MODEL
 from tests.support.releases import PASSPHRASE
 from tests.support.reports import report_of
+
+HEAVY = Weights(sample_g=9, picked_g=4, limit=0.02)
 
 
 @pytest.fixture
@@ -81,7 +84,7 @@ def test_a_pass_that_the_cloud_knows_to_have_failed_is_refused(station, verify):
     assert verify(report_of(twin)) == "standing-other-history"
 
 
-@pytest.mark.parametrize(("supplier", "fakes"), [("Acme", 60), ("Acme", 0), ("Other", 0)])
+@pytest.mark.parametrize(("supplier", "fakes"), [("Acme", 60), ("Acme", 0), ("Other", 60)])
 def test_once_a_lot_is_retested_only_the_retests_report_counts(station, verify, supplier, fakes):
     before = report_of(first := station.lot().add(160).close())
     retest = retested(station, first, supplier=supplier)
@@ -91,17 +94,36 @@ def test_once_a_lot_is_retested_only_the_retests_report_counts(station, verify, 
     assert f"the final result: {'Fail' if fakes else 'Pass'}." in verify(report_of(retest))
 
 
+def test_another_suppliers_pass_neither_cancels_a_result_nor_clears_it(station, verify):
+    report = report_of(first := station.lot().add(160).close())
+    station.upload(other := retested(station, first, supplier="Other").add(160).close())
+    assert all("the final result: Pass." in verify(e) for e in (report, report_of(other)))
+    station.upload(failed := retested(station, other, seed=78).add(0, 60).close())
+    station.upload(retested(station, failed, seed=79, supplier="Other").add(160).close())
+    assert verify(report) == "standing-retested"
+    assert json.loads(verify(report_of(failed), "--json"))["standing"]["holds"]
+
+
+def test_a_retest_counts_though_the_first_test_does_not_name_it(station, verify):
+    station.upload(first := station.lot().add(160).close())
+    link = LotLink(id=first.record.id, reference="L-1", outcome="pass")
+    station.upload(station.lot(77, opened={"retest_of": link, "act": Act(**TWO)}).add(160))
+    assert verify(report_of(first)) == "standing-retested"
+
+
 def test_a_void_retest_leaves_the_first_report_to_count(station, verify):
     report = report_of(first := station.lot().add(160).close())
-    station.upload(retest := retested(station, first).do(events.LotVoided(**TWO)))
+    station.upload(retested(station, first).do(events.LotVoided(**TWO)))
     assert "the final result: Pass." in verify(report)
-    station.upload(retested(station, retest, seed=78))
+    station.upload(retested(station, first, seed=78))
     assert verify(report) == "standing-retested"
 
 
 def test_a_pass_of_goods_that_failed_at_another_station_is_refused(station, verify):
     (daegu := Uploader(station.cloud, "Daegu")).upload(daegu.lot(seed=1).add(0, 60).close())
-    station.upload(same := station.lot(seed=2).add(160).close())
+    same = station.lot(seed=2).add(160).close()
+    assert verify(report_of(same)) == "standing-not-arrived-beside-fail"
+    station.upload(same)
     station.upload(other := station.lot(seed=3, supplier="Other").add(160).close())
     assert verify(report_of(same)) == "standing-failed-unlinked"
     assert "the final result: Pass." in verify(report_of(other))
@@ -118,12 +140,38 @@ def test_a_fail_elsewhere_is_found_among_many_namesakes_and_under_a_merged_name(
     assert verify(report_of(lot)) == "standing-failed-unlinked"
 
 
-def test_two_people_answer_only_for_a_fail_that_came_before_their_retest(station, verify):
-    (daegu := Uploader(station.cloud, "Daegu")).upload(daegu.lot(seed=1).add(0, 60).close())
-    station.upload(retest := retested(station, station.lot(2).add(160).close()).add(160).close())
+@pytest.mark.parametrize("where", ["Daegu", "the first test"])
+def test_two_people_answer_only_for_a_fail_that_came_before_their_retest(
+    station, verify, monkeypatch, where
+):
+    def passing_retest(of, seed):
+        monkeypatch.setattr("tests.support.lots.AT", now())
+        station.upload(retest := retested(station, of, seed).add(160).close())
+        return retest
+
+    first = station.lot(1).add(160).close()
+    daegu = Uploader(station.cloud, "Daegu")
+    owner, failing = (
+        (daegu, daegu.lot(2).add(160).close()) if where == "Daegu" else (station, first)
+    )
+    owner.upload(failing)
+    retest = passing_retest(first, 77)
     assert "the final result: Pass." in verify(report_of(retest))
-    (seoul := Uploader(station.cloud, "Seoul")).upload(seoul.lot(seed=3).add(0, 60).close())
-    assert verify(report_of(retest)) == "standing-failed-unlinked"
+    owner.upload(failing.do(events.Weighed(**KIM, weights=HEAVY)))
+    assert (failing.outcome, verify(report_of(retest))) == ("fail", "standing-failed-unlinked")
+    assert "the final result: Pass." in verify(report_of(passing_retest(retest, 78)))
+
+
+def test_a_retest_answers_for_the_fail_that_it_repeats_whenever_that_arrives(station, verify):
+    station.upload(retest := retested(station, station.lot().add(0, 60).close()).add(160).close())
+    assert "the final result: Pass." in verify(report_of(retest))
+
+
+def test_a_retest_of_another_suppliers_lot_answers_for_no_fail(station, verify, monkeypatch):
+    (daegu := Uploader(station.cloud, "Daegu")).upload(daegu.lot(1).add(0, 60).close())
+    monkeypatch.setattr("tests.support.lots.AT", now())
+    station.upload(lot := retested(station, station.lot(2, supplier="Other").close()).add(160))
+    assert verify(report_of(lot)) == "standing-failed-unlinked"
 
 
 def test_a_pass_by_a_model_that_was_recalled_since_is_refused(station, verify):
