@@ -86,6 +86,7 @@ class Reader(ExitStack):
             finally:
                 _stop(process)
         assert process.returncode == 0, f"{self.typed[-1]}\n{output}{errors}"
+        assert "leaked" not in errors, errors
         return output
 
     def _spawn_next(self, **options):

@@ -88,7 +88,7 @@ def __getattr__(name: str) -> typer.Typer:
 
 def main() -> None:
     gc.set_threshold(*gc.get_threshold()[:2], 100)  # Full collections would slow every import.
-    atexit.register(gc.freeze)  # The last ones would take a quarter of a short command's time.
+    atexit.register(_skip_last_collections)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A file's name need not be UTF-8.
     try:
@@ -107,6 +107,12 @@ def main() -> None:
             if module in modules:
                 _fail(RefusedError("extra-missing", module=module, extra=extra))
         raise
+
+
+def _skip_last_collections() -> None:
+    """They take a quarter of a short command's time. Torch needs them, or it reports leaks."""
+    if "torch" not in sys.modules:
+        gc.freeze()
 
 
 def _fail(error: HerbxError) -> None:
