@@ -165,6 +165,8 @@ Change = (
     | Diverged
     | Carried
 )
+Formality = Closed | Released | Retested | ClockKnown
+"""The changes that cannot make a lot fail."""
 
 
 class Uptime(Message):

@@ -98,12 +98,12 @@ def lot_page(request: Request, _me: Viewer, lot_id: LotId, cloud: TheCloud) -> R
     sha256 = stored.record.model.sha256
     version = cloud.registry.by_hash([sha256]).get(sha256)
     others = OtherTests(cloud.store, stored.record.reference, cloud.authority.trust)
-    is_accepted = stored.record.decision.outcome in ACCEPTED
+    outcome = stored.record.decision.outcome
     return page(
         request,
         "lot.html",
-        retest=is_accepted and others.replacing(stored.record),
-        failed_at=is_accepted and others.unanswered_fail(stored.record),
+        retest=outcome not in ("fail", "void") and others.replacing(stored.record),
+        fail=outcome in ACCEPTED and others.unanswered_fail(stored.record),
         recalled=is_recalled(cloud.store, sha256),
         held=cloud.registry.held(),
         stored=stored,

@@ -61,8 +61,8 @@ def _of_lot(store: Store, verified: Verified, trust: Trust) -> Standing:
     standing = _in_history(verified, found)
     if is_accepted and (retest := others.replacing(found.record)):
         return _in_doubt(phrase("standing-retested", id=retest.id[:8]))
-    if is_accepted and (site := others.unanswered_fail(found.record)):
-        return _in_doubt(phrase("standing-failed-unlinked", site=site))
+    if is_accepted and (fail := others.unanswered_fail(found.record)):
+        return _in_doubt(phrase("standing-failed-unlinked", site=fail.site, limit=fail.limit))
     return standing if standing.holds else standing._replace(instead=found.record.decision.outcome)
 
 

@@ -26,6 +26,7 @@ from herbx_edge.inspection.rescoring import rescored
 from herbx_edge.inspection.retests import (
     Delivery,
     earlier_tests,
+    require_no_later_failure,
     require_no_missed_failure,
     require_still_void,
 )
@@ -159,6 +160,7 @@ class LotBook(LotReader):
                 raise RefusedError("lot-changed", lot=history.record.reference)
             if isinstance(deed, events.Released):
                 require_still_void(self.store, history.record)
+                require_no_later_failure(self.store, history.record)
                 require_no_missed_failure(self.store, history.record)
             if isinstance(deed, events.TrayVoided | events.LotVoided):
                 self._repeats.forget()

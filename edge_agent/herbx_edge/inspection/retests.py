@@ -9,6 +9,7 @@ from herbx_base.errors import RefusedError
 from herbx_edge.inspection.lot_store import LotStore
 from herbx_edge.inspection.past_lots import PastLot
 from herbx_lots.history import TamperedError
+from herbx_protocol.lot_events import Formality
 from herbx_protocol.lots import Judge, Limit, LotLink, LotRecord, Typed
 from herbx_protocol.message import Message
 
@@ -54,6 +55,18 @@ def require_still_void(store: LotStore, lot: LotRecord) -> None:
             raise RefusedError("lot-first-test-failed", lot=first.reference)
         if not (lot := store.lot(first.id)).voided:
             raise RefusedError("lot-first-test-failed", lot=lot.reference)
+
+
+def require_no_later_failure(store: LotStore, lot: LotRecord) -> None:
+    """A retest answers only for what its earlier tests had shown when it was opened."""
+    kept = {each.id: each for each in store.listed(store.index.with_reference(lot.reference))}
+    link = lot.retest_of
+    while link and (first := kept.pop(link.id, None)):
+        if first.decision.outcome == "fail" and link.outcome != "fail":
+            events = (each.event for each in store.history(first.id).events)
+            if any(e.at > lot.opened_at and not isinstance(e.change, Formality) for e in events):
+                raise RefusedError("lot-first-test-failed", lot=lot.reference)
+        link = first.retest_of
 
 
 def require_no_missed_failure(store: LotStore, lot: LotRecord) -> None:

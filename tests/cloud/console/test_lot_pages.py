@@ -189,9 +189,11 @@ def test_a_passs_page_says_if_another_test_keeps_it_from_counting(station, http)
     link = {"id": first.history.id, "reference": "L-1", "outcome": "pass"}
     station.upload(retest := station.lot(2, opened={"retest_of": link, "act": TWO}).add(0, 60))
     [notice] = re.findall('id="retest">(.*?)</p>', page_of(http, first), re.DOTALL)
-    assert re.search(f'no longer counts.*href="/lots/{retest.history.id}".*Acme · Fail', notice)
+    assert re.search(
+        f'no longer counts.*href="/lots/{retest.history.id}".*Acme · herb · Fail', notice
+    )
     (daegu := Uploader(station.cloud, "Daegu")).upload(unlinked := daegu.lot(3).add(300).close())
-    assert "of this number failed at Incheon" in page_of(http, unlinked)
+    assert re.search("failed at Incheon.*limit of 5% or less", page_of(http, unlinked))
 
 
 def test_the_page_tells_who_undid_voided_weighed_released_and_retested(station, http):

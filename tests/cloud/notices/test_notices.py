@@ -90,7 +90,7 @@ def test_a_notice_arrives_under_one_id_across_a_kill_of_either_side(
     for each in receiver.got("mail"):
         message = email.message_from_string(each["content"], policy=email.policy.default)
         assert (each["to"], message["Message-ID"]) == (["qa@example.com"], f"<{id_}@localhost>")
-        assert message["Subject"] == "Herb-X: 로트 불합격"
+        assert message["Subject"] == "Herb-X: 로트 부적합"
         assert SUPPLIER in message.get_content()
 
 

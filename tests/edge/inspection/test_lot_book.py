@@ -251,6 +251,20 @@ def test_a_retest_by_one_person_is_not_released_once_its_void_first_test_has_fai
     assert bench.act(again, events.Released, {"by": "Lee"}).released
 
 
+@pytest.mark.parametrize("retyped", ["Acme", "Acme Ltd"])
+def test_a_retest_is_not_released_once_the_pass_that_it_repeats_has_failed(bench, retyped):
+    def passed(**details):
+        return bench.act(bench.add(bench.open(**details), 300), events.Closed)
+
+    bench.check()
+    first, retest = passed(), passed(act=TWO, supplier=retyped)
+    bench.wait(60)
+    bench.act(first, events.Weighed, weights={"sample_g": 9, "picked_g": 4, "limit": 0.02})
+    with pytest.raises(RefusedError, match="turned out to have failed"):
+        bench.act(retest, events.Released, {"by": "Lee"})
+    assert bench.act(passed(act=TWO), events.Released, {"by": "Lee"}).released
+
+
 class KilledError(BaseException):
     pass
 

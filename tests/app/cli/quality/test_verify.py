@@ -18,9 +18,10 @@ from herbx_protocol import lot_events as events
 from herbx_protocol.lots import Act, LotLink, Weights
 from herbx_store.restores import lift_hold
 from herbx_store.schema.base import now
+from herbx_store.schema.records import lot_events
 from tests.support.cloud import enrol, new_cloud, serving
 from tests.support.lot_uploads import Uploader, clone
-from tests.support.lots import KIM, TWO, Lot
+from tests.support.lots import JUDGE, KIM, TWO, Lot
 from tests.support.records import MODEL
 from tests.support.releases import PASSPHRASE
 from tests.support.reports import report_of
@@ -52,10 +53,11 @@ def station(herbx_home):
     cloud.store.close()
 
 
-def retested(station, first, seed=77, **details):
+def retested(station, first, seed=77, herb="herb", **details):
     """The retest, by two people. The cloud has heard of it only from `first`."""
     link = LotLink(id=first.record.id, reference="L-1", outcome=first.outcome)
-    retest = station.lot(seed, opened={"retest_of": link, "act": Act(**TWO)}, **details)
+    judge = JUDGE.model_copy(update={"herb": herb})
+    retest = station.lot(seed, opened={"retest_of": link, "act": TWO, "judge": judge}, **details)
     link = LotLink(id=retest.record.id, reference="L-1")
     station.upload(first.do(events.Retested(**TWO, retest=link)))
     return retest
@@ -94,12 +96,13 @@ def test_once_a_lot_is_retested_only_the_retests_report_counts(station, verify, 
     assert f"the final result: {'Fail' if fakes else 'Pass'}." in verify(report_of(retest))
 
 
-def test_another_suppliers_pass_neither_cancels_a_result_nor_clears_it(station, verify):
+@pytest.mark.parametrize("goods", [{"supplier": "Other"}, {"herb": "other"}])
+def test_a_pass_of_other_goods_neither_cancels_a_result_nor_clears_it(station, verify, goods):
     report = report_of(first := station.lot().add(160).close())
-    station.upload(other := retested(station, first, supplier="Other").add(160).close())
+    station.upload(other := retested(station, first, **goods).add(160).close())
     assert all("the final result: Pass." in verify(e) for e in (report, report_of(other)))
     station.upload(failed := retested(station, other, seed=78).add(0, 60).close())
-    station.upload(retested(station, failed, seed=79, supplier="Other").add(160).close())
+    station.upload(retested(station, failed, seed=79, **goods).add(160).close())
     assert verify(report) == "standing-retested"
     assert json.loads(verify(report_of(failed), "--json"))["standing"]["holds"]
 
@@ -160,6 +163,31 @@ def test_two_people_answer_only_for_a_fail_that_came_before_their_retest(
     owner.upload(failing.do(events.Weighed(**KIM, weights=HEAVY)))
     assert (failing.outcome, verify(report_of(retest))) == ("fail", "standing-failed-unlinked")
     assert "the final result: Pass." in verify(report_of(passing_retest(retest, 78)))
+
+
+@pytest.mark.parametrize(("limit", "said"), [(0.05, "result: Pass."), (0.5, "failed-unlinked")])
+def test_a_looser_retest_answers_for_no_fail(station, verify, monkeypatch, limit, said):
+    (daegu := Uploader(station.cloud, "Daegu")).upload(daegu.lot(1).add(0, 60).close())
+    monkeypatch.setattr("tests.support.lots.AT", now())
+    first = station.lot(2, limit=limit).add(160).close()
+    station.upload(retest := retested(station, first, limit=limit).add(160).close())
+    assert said in verify(report_of(retest))
+
+
+def test_retyping_the_supplier_escapes_no_later_fail(station, verify):
+    first = station.lot().add(160).close()
+    station.upload(retest := retested(station, first, supplier="Acme Ltd").add(160).close())
+    station.upload(first.do(events.Weighed(**KIM, weights=HEAVY)))
+    assert verify(report_of(retest)) == "standing-failed-unlinked"
+
+
+def test_a_damaged_retest_is_not_blamed_on_the_first_test(station, verify):
+    first = station.lot().add(160).close()
+    station.upload(retest := retested(station, first).add(160).close())
+    with station.cloud.store.write() as connection:
+        connection.execute(lot_events.delete().filter_by(lot_id=retest.record.id))
+    assert verify(report_of(first)) == "standing-retested"
+    assert verify(report_of(retest)) == "lot-rows-missing"
 
 
 def test_a_retest_answers_for_the_fail_that_it_repeats_whenever_that_arrives(station, verify):
