@@ -168,7 +168,9 @@ def test_lots_reach_a_later_cloud_with_their_first_signatures_unless_altered(run
         refusal = api.post(f"{closed}/release", json=SIGNED).json()
         assert refusal["code"] == "lot-release-of-unapproved"
 
-        wait_for(lambda: console.get(f"/api{closed}/report.json").is_success)
+        wait_for(
+            lambda: console.get(f"/api{closed}/report.json").json().get("lot", {}).get("closed_at")
+        )
         for report in (
             api.get(f"{closed}/report", params={"format": "json"}).content,
             console.get(f"/api{closed}/report.json").content,

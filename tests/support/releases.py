@@ -40,7 +40,7 @@ from tests.support.services import wait_for
 
 
 def install(folder, bundle, version=1):
-    """Put a model in a station's models folder, as a rollout would have. Open `Models` after."""
+    """Put a model in a station's models folder, as a rollout would have. Stop its agent first."""
     slots, manifest = Slots(folder), bundle.manifest
     state = slots.read()
     ref = ModelRef(

@@ -199,6 +199,7 @@ def test_after_a_recall_a_lot_is_judged_for_its_own_claim_or_not_at_all(home, st
     green, yellow = lot_of(api, "GREEN"), lot_of(api, "yellow")
     add(api, green, tray(2, 9))
     add(api, yellow, tray(0, 0, 1, yellows=9))
+    start.stop()
     kept = install(home / "models", WITHOUT_YELLOW, 2)
     recall(api := start(), LIBRARY.sha256, kept)
     lot = ok(api.get(green))
@@ -206,6 +207,7 @@ def test_after_a_recall_a_lot_is_judged_for_its_own_claim_or_not_at_all(home, st
     assert (lot["decision"]["tally"]["authentic"], lot["recognised"]) == (9, {"red": 2})
     assert api.get(yellow).json()["code"] == "lot-model-withdrawn"
 
+    start.stop()
     install(home / "models", MODELS["more"])
     lot = ok(start().get(yellow))
     assert (lot["model"]["name"], lot["model"]["claim"]) == ("more", "yellow")

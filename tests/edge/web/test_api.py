@@ -178,6 +178,7 @@ def test_without_a_model_nothing_is_judged_and_dropped_photos_wait(home, start, 
     ):
         assert "no valid model" in cause(response, 503)
     wait_for(lambda: "photos are waiting" in str(ok(api.get("/status"))["warnings"]))
+    start.stop()
     install(home / "models", colour_bundle())
     start()
     wait_for((home / "inbox/done/a.jpg").exists)

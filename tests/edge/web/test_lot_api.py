@@ -171,6 +171,7 @@ def test_a_check_outlives_an_update_and_a_recall_with_each_versions_own_counts(h
     check(api := start())
     older = open_lot(api)
     assert outcome(api.post(f"{older}/trays", content=jpeg(tray(40, 0)))) == "pass"
+    start.stop()
     newer = install(home / "models", colour_bundle(seed=1), 2)
     api = start()
     lot = open_lot(api, reference="L-2")
@@ -180,6 +181,7 @@ def test_a_check_outlives_an_update_and_a_recall_with_each_versions_own_counts(h
     assert ok(api.get(older))["check"]["counts"]["of_authentic"]["authentic"] == 90
     recall(api, colour_bundle().sha256, newer)
     assert (outcome(api.get(older)), ok(api.get(older))["check"]["model"]["version"]) == ("pass", 2)
+    start.stop()
     install(home / "models", colour_bundle(swapped=True), 3)
     [scored] = ok(start().get("/checks"))
     assert (scored["model"]["version"], scored["counts"]["of_counterfeit"]["authentic"]) == (3, 80)
