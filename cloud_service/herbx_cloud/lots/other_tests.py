@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sqlalchemy import select
 
-from herbx_cloud.lots.reading import checked_lot, heard_of
+from herbx_cloud.lots.reading import checked_lot
 from herbx_cloud.lots.suppliers import Suppliers
 from herbx_lots.history import TamperedError
 from herbx_lots.wording import limit_text
@@ -23,7 +23,7 @@ from herbx_store.store import Store
 
 ACCEPTED = ("pass", "no-finding")
 _COLUMNS = (
-    *lots.c["id", "supplier", "herb_key", "site", "outcome", "retest_of", "received_at"],
+    *lots.c["id", "supplier", "claim", "herb_key", "site", "outcome", "retest_of", "received_at"],
     lots.c.record["limit"].as_float().label("limit"),
     lots.c.record[("retest_of", "outcome")].as_string().label("first_outcome"),
 )
@@ -64,7 +64,7 @@ class OtherTests:
         return next(reversed(own or [e for e in retests if e.outcome not in ACCEPTED]), None)
 
     def unanswered_fail(self, lot: LotRecord) -> Fail | None:
-        """Of its supplier, or of a test that it repeats, and perhaps unknown to its inspectors."""
+        """The one with the tightest limit, of its supplier's and of the tests that it repeats."""
         shown: dict[str, Outcome | None] = {}  # Each earlier test's result, when it was retested.
         row = self._rows.get(lot.id)
         while row and row.retest_of and row.retest_of not in shown:
@@ -72,8 +72,9 @@ class OtherTests:
             row = self._rows.get(row.retest_of)
         is_retest = any(self._is_same_goods(each, lot.id) for each in shown)
         is_by_two = is_retest and lot.retest_act and lot.retest_act.second
-        for row in self._rows.values():
-            if row.outcome != "fail" or row.id == lot.id or shown.get(row.id) == "fail":
+        failed = (row for row in self._rows.values() if row.outcome == "fail")
+        for row in sorted(failed, key=lambda each: each.limit):
+            if row.id == lot.id or shown.get(row.id) == "fail":
                 continue
             counts = row.id in shown or self._supplier(row.supplier) == self._supplier(lot.supplier)
             if counts and not (
@@ -84,7 +85,7 @@ class OtherTests:
 
     def _is_same_goods(self, *lot_ids: str) -> bool:
         rows = [self._rows[each] for each in lot_ids if each in self._rows]
-        goods = {(self._supplier(row.supplier), row.herb_key) for row in rows}
+        goods = {(self._supplier(row.supplier), row.herb_key, folded(row.claim)) for row in rows}
         return len(rows) == len(lot_ids) and len(goods) == 1
 
     def _retests(self, lot: LotRecord) -> Iterator[Retest]:
@@ -104,8 +105,10 @@ class OtherTests:
 
     def _came_first(self, failed_id: str, lot: LotRecord) -> bool:
         """Whether all that could have made it fail had arrived when `lot` was opened."""
-        with self._store.read() as connection:
-            heard = heard_of(connection, [failed_id])[failed_id]
+        try:
+            branches = checked_lot(self._store, failed_id, self._trust).found.branches
+        except TamperedError:
+            return False
         # The signed time outlasts a restore, and the cloud's outlasts a clock that is ahead.
         opened_at = min(lot.opened_at, self._rows[lot.id].received_at)
         return all(
@@ -114,5 +117,6 @@ class OtherTests:
                 isinstance(each.content, SignedEvent)
                 and isinstance(each.content.event.change, Formality)
             )
-            for each in heard
+            for branch in branches
+            for each in branch.heard
         )

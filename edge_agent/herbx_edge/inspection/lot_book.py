@@ -160,7 +160,7 @@ class LotBook(LotReader):
                 raise RefusedError("lot-changed", lot=history.record.reference)
             if isinstance(deed, events.Released):
                 require_still_void(self.store, history.record)
-                require_no_later_failure(self.store, history.record)
+                require_no_later_failure(self.store, history.record, self.clock.read()[0].at)
                 require_no_missed_failure(self.store, history.record)
             if isinstance(deed, events.TrayVoided | events.LotVoided):
                 self._repeats.forget()

@@ -1,6 +1,7 @@
 """Whether a lot's number was used before, and what that means for a new lot."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import NamedTuple
 
 from pydantic import Field
@@ -57,14 +58,17 @@ def require_still_void(store: LotStore, lot: LotRecord) -> None:
             raise RefusedError("lot-first-test-failed", lot=lot.reference)
 
 
-def require_no_later_failure(store: LotStore, lot: LotRecord) -> None:
+def require_no_later_failure(store: LotStore, lot: LotRecord, now: datetime) -> None:
     """A retest answers only for what its earlier tests had shown when it was opened."""
     kept = {each.id: each for each in store.listed(store.index.with_reference(lot.reference))}
     link = lot.retest_of
     while link and (first := kept.pop(link.id, None)):
         if first.decision.outcome == "fail" and link.outcome != "fail":
-            events = (each.event for each in store.history(first.id).events)
-            if any(e.at > lot.opened_at and not isinstance(e.change, Formality) for e in events):
+            steps = (
+                e for e in store.history(first.id).steps() if not isinstance(e.change, Formality)
+            )
+            # Its own link needs no clock. An older one does not say what was known by then.
+            if link is lot.retest_of or any(lot.opened_at < each.at <= now for each in steps):
                 raise RefusedError("lot-first-test-failed", lot=lot.reference)
         link = first.retest_of
 

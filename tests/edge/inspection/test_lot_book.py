@@ -251,14 +251,14 @@ def test_a_retest_by_one_person_is_not_released_once_its_void_first_test_has_fai
     assert bench.act(again, events.Released, {"by": "Lee"}).released
 
 
-@pytest.mark.parametrize("retyped", ["Acme", "Acme Ltd"])
-def test_a_retest_is_not_released_once_the_pass_that_it_repeats_has_failed(bench, retyped):
+@pytest.mark.parametrize(("retests", "clock_s"), [(1, 60), (1, -60), (2, 60)])
+def test_a_retest_is_not_released_once_a_pass_that_it_repeats_has_failed(bench, retests, clock_s):
     def passed(**details):
         return bench.act(bench.add(bench.open(**details), 300), events.Closed)
 
     bench.check()
-    first, retest = passed(), passed(act=TWO, supplier=retyped)
-    bench.wait(60)
+    first, *_, retest = [passed(), *(passed(act=TWO, supplier="Acme Ltd") for _ in range(retests))]
+    bench.now += timedelta(seconds=clock_s)
     bench.act(first, events.Weighed, weights={"sample_g": 9, "picked_g": 4, "limit": 0.02})
     with pytest.raises(RefusedError, match="turned out to have failed"):
         bench.act(retest, events.Released, {"by": "Lee"})

@@ -96,7 +96,7 @@ def test_once_a_lot_is_retested_only_the_retests_report_counts(station, verify, 
     assert f"the final result: {'Fail' if fakes else 'Pass'}." in verify(report_of(retest))
 
 
-@pytest.mark.parametrize("goods", [{"supplier": "Other"}, {"herb": "other"}])
+@pytest.mark.parametrize("goods", [{"supplier": "Other"}, {"herb": "other"}, {"claim": "other"}])
 def test_a_pass_of_other_goods_neither_cancels_a_result_nor_clears_it(station, verify, goods):
     report = report_of(first := station.lot().add(160).close())
     station.upload(other := retested(station, first, **goods).add(160).close())
@@ -162,7 +162,10 @@ def test_two_people_answer_only_for_a_fail_that_came_before_their_retest(
     assert "the final result: Pass." in verify(report_of(retest))
     owner.upload(failing.do(events.Weighed(**KIM, weights=HEAVY)))
     assert (failing.outcome, verify(report_of(retest))) == ("fail", "standing-failed-unlinked")
-    assert "the final result: Pass." in verify(report_of(passing_retest(retest, 78)))
+    assert "the final result: Pass." in verify(answer := report_of(passing_retest(retest, 78)))
+    with station.cloud.store.write() as connection:
+        connection.execute(lot_events.delete().filter_by(lot_id=failing.record.id))
+    assert verify(answer) == "standing-failed-unlinked"
 
 
 @pytest.mark.parametrize(("limit", "said"), [(0.05, "result: Pass."), (0.5, "failed-unlinked")])
