@@ -71,7 +71,8 @@ def test_a_label_that_was_not_saved_cannot_be_missed_and_is_not_lost(cloud, pool
         assert saved() == ["fake", "real"]
 
         change_class(pool, "drop", "fake", None, "operator")
-        later.keyboard.type("2n")
+        with later.expect_navigation():
+            later.keyboard.type("2n")
         expect(later.locator("#failures")).to_contain_text("dropped")
         later.goto(f"{url}/review/import")
         expect(later.locator("#failures")).to_contain_text("dropped")
