@@ -18,6 +18,7 @@ from herbx_lots.tally import TrayState, suspects_of
 from herbx_lots.wording import limit_text
 from herbx_protocol import lot_events as events
 from herbx_protocol.lots import (
+    ACCEPTED,
     OTHER,
     Act,
     Amendment,
@@ -226,7 +227,7 @@ class LotState:
             self._count_from(len(self.trays) + 1)
         if closed and (after := self.decision().outcome) != before:
             self.fields.pop("released", None)
-            if after in ("pass", "no-finding"):
+            if after in ACCEPTED:
                 _need_two(act, phrase("act-amend-to-pass"))
 
     def _void_tray(self, act: events.TrayVoided, at: datetime) -> None:
@@ -334,7 +335,7 @@ class LotState:
         fields = self.fields
         if "released" in fields:
             raise RefusedError("lot-already-released", lot=self._reference)
-        accepted = self.decision().outcome in ("pass", "no-finding")
+        accepted = self.decision().outcome in ACCEPTED
         if "closed_at" not in fields or "retested_by" in fields or not accepted:
             raise RefusedError("lot-not-releasable", lot=self._reference)
         if folded(act.by) == folded(fields["closed_by"]):

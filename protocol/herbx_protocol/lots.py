@@ -24,6 +24,8 @@ OTHER = "other"
 
 Outcome = Literal["pass", "fail", "review", "more", "inconclusive", "no-finding", "void"]
 """`no-finding` is the best that a lot gets without measured error rates. It is no Pass."""
+ACCEPTED = ("pass", "no-finding")
+"""The outcomes with which a lot may be sold."""
 Finding = Literal["authentic", "counterfeit", "not-a-seed"]
 """What a person saw. An object that is no piece of a herb leaves the count."""
 Limit = Annotated[float, Field(ge=MIN_LIMIT, le=MAX_LIMIT)]
@@ -324,5 +326,5 @@ class LotRecord(LotDetails, Judge, Versioned):
     @property
     def awaits_release(self) -> bool:
         """Never so of a lot of format 1, whose station had no such step."""
-        accepted = self.closed_at and self.decision.outcome in ("pass", "no-finding")
+        accepted = self.closed_at and self.decision.outcome in ACCEPTED
         return bool(self.head and accepted and not (self.released or self.retested_by))

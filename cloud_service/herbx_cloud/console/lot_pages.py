@@ -14,7 +14,7 @@ from herbx_cloud.console.paging import Pager
 from herbx_cloud.console.rendering import page
 from herbx_cloud.console.revisions import Seen
 from herbx_cloud.lots import feed, search, suppliers
-from herbx_cloud.lots.other_tests import ACCEPTED, OtherTests
+from herbx_cloud.lots.other_tests import OtherTests
 from herbx_cloud.lots.reading import checked_lot
 from herbx_cloud.lots.report import report, tray_records
 from herbx_cloud.lots.sheet import spreadsheet
@@ -23,6 +23,7 @@ from herbx_lots import step_wording, wording
 from herbx_lots.history import TamperedError
 from herbx_lots.report import MEDIA_TYPES, Format, seal
 from herbx_lots.tally import seeds_of
+from herbx_protocol.lots import ACCEPTED
 from herbx_protocol.message import Name
 
 router = APIRouter(tags=["Lots"])

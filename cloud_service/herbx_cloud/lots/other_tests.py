@@ -15,13 +15,12 @@ from herbx_cloud.lots.suppliers import Suppliers
 from herbx_lots.history import TamperedError
 from herbx_lots.wording import limit_text
 from herbx_protocol.lot_events import Formality, SignedEvent
-from herbx_protocol.lots import LotRecord, Outcome, folded
+from herbx_protocol.lots import ACCEPTED, LotRecord, Outcome, folded
 from herbx_protocol.signatures import Trust
 from herbx_store.objects import NotArrivedError
 from herbx_store.schema.records import lots
 from herbx_store.store import Store
 
-ACCEPTED = ("pass", "no-finding")
 _COLUMNS = (
     *lots.c["id", "supplier", "claim", "herb_key", "site", "outcome", "retest_of", "received_at"],
     lots.c.record["limit"].as_float().label("limit"),

@@ -6,12 +6,12 @@ from herbx_base.errors import RefusedError
 from herbx_base.phrases import Phrase, phrase
 from herbx_cloud.fleet.devices import list_devices, reported_recalls
 from herbx_cloud.lots.forks import Histories
-from herbx_cloud.lots.other_tests import ACCEPTED, OtherTests
+from herbx_cloud.lots.other_tests import OtherTests
 from herbx_cloud.lots.reading import checked_lot
 from herbx_lots.report.seal import Verified
 from herbx_lots.wording import headline
 from herbx_protocol.lot_events import ClockKnown, Released
-from herbx_protocol.lots import Outcome
+from herbx_protocol.lots import ACCEPTED, Outcome
 from herbx_protocol.signatures import Trust
 from herbx_registry.signing.recalls import recalled_bundles
 from herbx_store.objects import NotArrivedError

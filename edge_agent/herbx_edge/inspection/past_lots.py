@@ -1,6 +1,6 @@
 """The little that a station remembers, for good, of an old lot that did not simply pass. No I/O."""
 
-from herbx_protocol.lots import Judge, Limit, LotLink, LotRecord, folded
+from herbx_protocol.lots import ACCEPTED, Judge, Limit, LotLink, LotRecord, folded
 from herbx_protocol.message import Message
 
 
@@ -29,7 +29,7 @@ class PastLot(Message):
 
 def is_worth_remembering(lot: LotRecord) -> bool:
     doubted = lot.retest_of or lot.retested_by or lot.reversals or lot.forked
-    return bool(doubted) or lot.decision.outcome not in ("pass", "no-finding")
+    return bool(doubted) or lot.decision.outcome not in ACCEPTED
 
 
 def _herbs(claim: str, judge: Judge) -> set[str]:

@@ -77,9 +77,9 @@ def _verified(content: bytes) -> "tuple[Verified, Standing | None]":
 def _by_cloud(content: bytes) -> "tuple[Verified, Standing]":
     """A script that asks only for the status must not sell a lot that has failed since."""
     from herbx_cloud.cloud import Cloud
-    from herbx_cloud.lots.other_tests import ACCEPTED
     from herbx_cloud.lots.standing import standing_of
     from herbx_lots.report import seal
+    from herbx_protocol.lots import ACCEPTED
 
     cloud = Cloud.open(home())
     trust = cloud.authority.trust
